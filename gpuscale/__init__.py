@@ -1,0 +1,41 @@
+"""Fast feature scalers and exact k-nearest neighbours for NumPy, CuPy, torch and JAX arrays."""
+
+from ._config import config_context, get_config, set_config
+from ._kernels.dispatch import record_kernels
+from ._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
+from ._neighbors.functions import knn, pairwise_distances
+from ._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
+from ._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors
+from ._scalers.functions import maxabs_scale, minmax_scale, normalize, robust_scale, scale
+from ._scalers.maxabs import MaxAbsScaler
+from ._scalers.minmax import MinMaxScaler
+from ._scalers.normalizer import Normalizer
+from ._scalers.robust import RobustScaler
+from ._scalers.standard import StandardScaler
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "MaxAbsScaler",
+    "MinMaxScaler",
+    "NearestNeighbors",
+    "Normalizer",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RobustScaler",
+    "StandardScaler",
+    "config_context",
+    "get_config",
+    "knn",
+    "maxabs_scale",
+    "minmax_scale",
+    "normalize",
+    "pairwise_distances",
+    "record_kernels",
+    "robust_scale",
+    "scale",
+    "set_config",
+]

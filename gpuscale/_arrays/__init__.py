@@ -1,0 +1,1 @@
+"""What differs between array libraries, so that no other layer has to know."""

@@ -1,0 +1,147 @@
+"""Namespaces, devices and dtypes. Dtypes travel between libraries by name."""
+
+import sys
+from collections.abc import Hashable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import array_api_compat
+import ml_dtypes
+import numpy as np
+
+Array: TypeAlias = Any
+Namespace: TypeAlias = Any
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+INTEGERS = ("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+_NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32"}
+
+
+def namespace(x: Array) -> Namespace:
+    # NumPy 2 follows the standard by itself, and the wrapper would cost microseconds a call.
+    if isinstance(x, np.ndarray):
+        return np
+    if is_torch(x):  # by a plain import, which torch.compile can follow
+        import array_api_compat.torch as torch_namespace
+
+        return torch_namespace
+    return array_api_compat.array_namespace(x)
+
+
+def _is_instance(x: object, module: str, name: str) -> bool:
+    return module in sys.modules and isinstance(x, getattr(sys.modules[module], name, ()))
+
+
+def is_torch(x: object) -> bool:
+    return _is_instance(x, "torch", "Tensor")
+
+
+def is_jax(x: object) -> bool:
+    return _is_instance(x, "jax", "Array")
+
+
+def is_cupy(x: object) -> bool:
+    return _is_instance(x, "cupy", "ndarray")
+
+
+def is_dask(x: object) -> bool:
+    return _is_instance(x, "dask.array", "Array")
+
+
+def is_array(x: object) -> bool:
+    """Whether x is an array in memory, on any device."""
+    return not isinstance(x, np.generic) and not is_dask(x) and array_api_compat.is_array_api_obj(x)
+
+
+def is_traced(x: object) -> bool:
+    """Whether a compiler or autograd follows x, so that only its own library may compute on it."""
+    if is_torch(x):
+        import torch
+
+        tensor: Array = x
+        return bool(
+            torch.compiler.is_compiling()
+            or torch.jit.is_tracing()
+            or (tensor.requires_grad and torch.is_grad_enabled())
+            or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+            or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+        )
+    return _is_instance(x, "jax.core", "Tracer")
+
+
+def device(x: Array) -> Any:
+    """The `device=` argument for arrays that will meet x."""
+    if is_jax(x):  # traced and sharded arrays have no one device, and JAX places their companions itself
+        return None if is_traced(x) or len(x.devices()) > 1 else x.device
+    return x.device
+
+
+def place(x: Array) -> Hashable:
+    """Equal for arrays that can be computed on together."""
+    return "numpy" if isinstance(x, np.ndarray) else (namespace(x).__name__, str(device(x)))
+
+
+def on_accelerator(x: Array) -> bool:
+    if is_torch(x):
+        return bool(x.device.type != "cpu")
+    if is_jax(x):
+        return any(each.platform != "cpu" for each in x.devices())
+    return is_cupy(x)
+
+
+@lru_cache(maxsize=256, typed=True)
+def dtype_name(dtype: Any) -> str:
+    """'float32' for the float32 of any library."""
+    if isinstance(dtype, np.dtype | type | str):
+        return np.dtype(dtype).name
+    return str(dtype).rpartition(".")[2]
+
+
+def dtype_in(xp: Namespace, name: str) -> Any:
+    """The dtype of that name in a namespace, or None."""
+    if name == "bfloat16" and (xp is np or array_api_compat.is_cupy_namespace(xp)):
+        return ml_dtypes.bfloat16
+    return getattr(xp, name, None)
+
+
+def itemsize(name: str) -> int:
+    return np.dtype(name).itemsize
+
+
+def held_as(name: str, x: Array) -> str:
+    """`name`, or its 32-bit twin where the device of x has no such type."""
+    if name not in _NARROWER or isinstance(x, np.ndarray) or is_cupy(x) or is_dask(x):
+        return name
+    if is_torch(x):
+        return "float32" if name == "float64" and x.device.type == "mps" else name
+    held = namespace(x).__array_namespace_info__().dtypes(device=device(x))
+    return name if name in held else _NARROWER[name]
+
+
+def default_float(x: Array) -> str:
+    if is_torch(x):
+        import torch
+
+        return str(torch.get_default_dtype()).rpartition(".")[2]
+    return held_as("float64", x) if is_array(x) else "float64"
+
+
+def float_dtype(x: Array) -> str:
+    """The dtype of x if it is a float, else its library's default float."""
+    name = dtype_name(x.dtype)
+    return name if name in FLOATS else default_float(x)
+
+
+def cast(x: Array, name: str) -> Array:
+    """x in the named dtype: x itself if it has that already."""
+    xp = namespace(x)
+    return xp.astype(x, dtype_in(xp, name), copy=False)
+
+
+def is_mutable(x: Array) -> bool:
+    """Whether each element of x can be overwritten on its own."""
+    if isinstance(x, np.ndarray) and not x.flags.writeable:
+        return False
+    strides = x.stride() if is_torch(x) else getattr(x, "strides", ())
+    repeats = any(stride == 0 and length > 1 for stride, length in zip(strides, x.shape, strict=False))
+    return not (repeats or is_jax(x) or is_dask(x))

@@ -1,0 +1,110 @@
+"""Functions that the Array API lacks, or that some library rounds differently from the rest."""
+
+import numpy as np
+
+from .core import Array, device, is_cupy, is_jax, is_torch, is_traced, namespace
+
+SUM_LANES = 32
+
+
+def ordered_sum(terms: Array) -> Array:
+    """Sums the last axis in the one order that every kernel follows, so all of them round alike.
+
+    Term j is added to lane j % 32, in order of j. The upper half of the lanes is then added to the
+    lower half until one is left. Padding with zeros does not change the result.
+    """
+    xp, count = namespace(terms), terms.shape[-1]
+    lanes = terms[..., : min(count, SUM_LANES)]
+    for start in range(SUM_LANES, count, SUM_LANES):
+        lanes = _add_leading(lanes, terms[..., start : min(start + SUM_LANES, count)])
+    half = SUM_LANES // 2
+    while half:
+        if lanes.shape[-1] > half:
+            lanes = _add_leading(lanes[..., :half], lanes[..., half:])
+        half //= 2
+    return xp.squeeze(lanes, axis=-1)
+
+
+def _add_leading(lanes: Array, terms: Array) -> Array:
+    count = terms.shape[-1]
+    if count == lanes.shape[-1]:
+        return lanes + terms
+    return namespace(lanes).concat([lanes[..., :count] + terms, lanes[..., count:]], axis=-1)
+
+
+def sqrt(x: Array) -> Array:
+    """The correctly rounded root. torch's CPU routine is one place off for 1% of values."""
+    if is_torch(x) and x.device.type == "cpu" and not is_traced(x):
+        import torch
+
+        return torch.from_numpy(np.sqrt(x.numpy()))
+    return namespace(x).sqrt(x)
+
+
+def divide(x: Array, divisor: Array | float) -> Array:
+    """A true division. JAX and torch multiply by the reciprocal of a broadcast or scalar divisor."""
+    if isinstance(x, np.ndarray):
+        return x / divisor
+    xp = namespace(x)
+    if isinstance(divisor, int | float):
+        divisor = xp.full((1,), divisor, dtype=x.dtype, device=device(x))
+    if is_jax(x):
+        import jax
+
+        divisor = jax.lax.optimization_barrier(xp.broadcast_to(divisor, x.shape))
+    return x / divisor
+
+
+def smallest(x: Array, count: int) -> Array:
+    """Positions of the `count` smallest values in each row, in no particular order."""
+    if is_torch(x):
+        return x.topk(count, dim=1, largest=False, sorted=False).indices
+    if is_jax(x):
+        import jax
+
+        return jax.lax.top_k(-x, count)[1].astype(int)
+    if isinstance(x, np.ndarray):
+        return np.argpartition(x, count - 1, axis=1)[:, :count]
+    return namespace(x).argsort(x, axis=1)[:, :count]
+
+
+def pick(x: Array, positions: Array) -> Array:
+    """x[i, positions[i, j]] for every i and j."""
+    return namespace(x).take_along_axis(x, positions, axis=1)
+
+
+def take_rows(x: Array, rows: Array) -> Array:
+    """x[rows] for an index array of any shape."""
+    if isinstance(x, np.ndarray) or is_cupy(x):  # numpy.take would first copy all of a strided x
+        return x.take(rows, axis=0) if x.flags.c_contiguous else x[rows]
+    xp = namespace(x)
+    if is_torch(x) and x.dtype in (xp.uint16, xp.uint32, xp.uint64):  # torch cannot index these
+        signed = {2: xp.int16, 4: xp.int32, 8: xp.int64}[x.element_size()]
+        return take_rows(x.view(signed), rows).view(x.dtype)
+    return xp.reshape(xp.take(x, xp.reshape(rows, (-1,)), axis=0), (*rows.shape, *x.shape[1:]))
+
+
+def arange(count: int, like: Array) -> Array:
+    xp = namespace(like)
+    return xp.arange(count, dtype=xp.int64, device=device(like))
+
+
+def replace_rows(x: Array, chosen: Array, rows: Array) -> Array:
+    """x, with the rows where `chosen` is true replaced in order by `rows`."""
+    xp = namespace(x)
+    source = xp.cumulative_sum(xp.astype(chosen, xp.int64)) - 1
+    return xp.where(chosen[:, None], take_rows(rows, xp.where(chosen, source, 0)), x)
+
+
+def sum_by_label(labels: Array, weights: Array, n_labels: int) -> Array:
+    """For each row, the total weight of each label, added from left to right."""
+    n_rows, width = labels.shape
+    if isinstance(labels, np.ndarray):
+        cells = labels + np.arange(n_rows)[:, None] * n_labels
+        return np.bincount(cells.ravel(), weights.ravel(), n_rows * n_labels).reshape(n_rows, n_labels)
+    xp = namespace(labels)
+    totals = xp.zeros((n_rows, n_labels), dtype=weights.dtype, device=device(labels))
+    every_label = arange(n_labels, labels)
+    for column in range(width):  # a scatter would add in an order that changes from run to run
+        totals = totals + xp.where(labels[:, column, None] == every_label, weights[:, column, None], 0.0)
+    return totals

@@ -1,0 +1,121 @@
+"""The memory budget, and cutting work into pieces that fit it."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from .. import _config
+from . import cuda
+from .core import Array, device, is_cupy, is_jax, is_torch, namespace
+
+MIB = 2**20
+HOST = np.empty(0)  # stands for the host where a function asks for an array's device
+_HOST_BUDGET = 256 * MIB
+_CUDA_BUDGET = 4096 * MIB
+_HOST_TILE = 4 * MIB
+
+
+def _is_cuda(x: Array) -> bool:
+    return is_cupy(x) or (is_torch(x) and x.is_cuda)
+
+
+def budget(x: Array) -> int:
+    """Bytes of temporary memory that one call may use on the device of x."""
+    chosen = _config.current().working_memory
+    if chosen is not None:
+        return int(chosen * MIB)
+    return min(_CUDA_BUDGET, cuda.free_bytes(x) // 4) if _is_cuda(x) else _HOST_BUDGET
+
+
+def tile_size(x: Array, bytes_each: int) -> int:
+    """Elements in one tile of elementwise work. NumPy is fastest on tiles that stay in cache."""
+    limit = min(budget(x), _HOST_TILE if isinstance(x, np.ndarray) else 48 * MIB)
+    return max(1, limit // bytes_each)
+
+
+def free_bytes(x: Array) -> int:
+    if _is_cuda(x):
+        return cuda.free_bytes(x)
+    import psutil
+
+    return int(psutil.virtual_memory().available)
+
+
+def require(size: int, x: Array, what: str) -> None:
+    """Refuses an output of `size` bytes that the device of x has no room for."""
+    if size > _HOST_BUDGET and size > (free := free_bytes(x)):
+        raise MemoryError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free. "
+            "Ask for less, or pass the queries in parts."
+        )
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Slices that cover range(length), each at most `step` long. There is always at least one."""
+    step = max(1, step)
+    return [slice(start, min(start + step, length)) for start in range(0, max(length, 1), step)]
+
+
+def tiles(shape: Sequence[int], limit: int, whole: int | None = None) -> Iterator[tuple[slice, ...]]:
+    """Indices that cut an array into pieces of about `limit` elements, never across the axis `whole`."""
+    room = max(1, limit // (1 if whole is None else max(1, shape[whole])))
+    cuts = []
+    for axis in reversed(range(len(shape))):
+        cuts.append(spans(shape[axis], shape[axis] if axis == whole else room))
+        if axis != whole:
+            room = max(1, room // max(1, shape[axis]))
+    return product(*reversed(cuts))
+
+
+def along(axis: int, ndim: int, span: slice) -> tuple[slice, ...]:
+    """The index that takes `span` on one axis and all of the others."""
+    return tuple(span if each == axis else slice(None) for each in range(ndim))
+
+
+def empty_like_host(x: Array, dtype: str) -> Array:
+    """As numpy.empty_like, but aligned so that JAX can adopt it without a copy."""
+    size = x.size * np.dtype(dtype).itemsize
+    if size < MIB:
+        return np.empty_like(x, dtype=dtype, subok=False)
+    raw = np.empty(size + 64, np.uint8)
+    flat = raw[-raw.ctypes.data % 64 :][:size].view(dtype)
+    order = memory_order(x)
+    return flat.reshape([x.shape[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def memory_order(x: Array) -> list[int]:
+    """The axes of a NumPy or CuPy array, from the longest stride to the shortest."""
+    if x.flags.c_contiguous:
+        return list(range(x.ndim))
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
+def stack_rows(pieces: Iterable[Sequence[Array]], count: int) -> list[Array]:
+    """Joins batches of results into arrays of `count` rows, holding one batch at a time where it can."""
+    joined: list[Array] = []
+    kept: list[Sequence[Array]] = []
+    start = 0
+    for piece in pieces:
+        stop = start + piece[0].shape[0]
+        if stop - start == count or is_jax(piece[0]):
+            kept.append(piece)
+        else:
+            joined = joined or [_empty_rows(part, count) for part in piece]
+            for whole, part in zip(joined, piece, strict=True):
+                whole[start:stop, ...] = part
+        start = stop
+    return joined or [join(parts) for parts in zip(*kept, strict=True)]
+
+
+def _empty_rows(part: Array, count: int) -> Array:
+    return namespace(part).empty((count, *part.shape[1:]), dtype=part.dtype, device=device(part))
+
+
+def join(parts: Sequence[Array], axis: int = 0) -> Array:
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concat(list(parts), axis=axis)
+
+
+def size(x: Array) -> int:
+    return math.prod(x.shape)

@@ -1,0 +1,99 @@
+"""Exact quantiles of data that cannot be held: each pass narrows the interval around every wanted rank."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from .._arrays.core import Array, cast, dtype_name, is_dask, itemsize, namespace
+from .._arrays.functions import take_rows
+from .._arrays.memory import HOST, along, budget, size
+from .._arrays.transfer import move, to_host
+from .._arrays.workspace import Workspace
+from .._ops import quantiles
+from .._ops.moments import Moments
+from . import streams
+from .reduce import fold
+
+_SIGN = np.uint64(2**63)
+
+
+def exact_quantiles(data: Array, axis: int, fractions: Sequence[float], moments: Moments) -> Array:
+    """(fractions, features) quantiles, given the data's unweighted statistics."""
+    return quantiles.interpolate(moments.weight, fractions, partial(_order_statistics, data, axis, moments))
+
+
+def _order_statistics(data: Array, axis: int, moments: Moments, ranks: Array) -> Array:
+    if is_dask(data) or (streams.is_streamed(data) and size(data) > streams.block_size(data, 8)):
+        return _narrow(data, axis, moments, ranks)
+    if streams.is_streamed(data):
+        with Workspace(streams.offloaded(streams.load(data, (slice(None),) * len(data.shape)))) as space:
+            return quantiles.select(space.array, axis, ranks)
+    with Workspace(data) as space:
+        X = space.array
+        if isinstance(X, np.ndarray) and moments.samples * max(4, X.itemsize) > budget(X):
+            return _narrow(X, axis, moments, ranks)  # not even one column fits
+        return quantiles.select(X, axis, ranks)
+
+
+def _narrow(data: Array, axis: int, moments: Moments, ranks: Array) -> Array:
+    low, high = (np.repeat(end[:, None], ranks.shape[1], axis=1) for end in (moments.low, moments.high))
+    before = np.zeros_like(ranks)  # values below each interval
+    n_cuts = int(np.clip(budget(HOST) // (256 * ranks.size), 16, 4096))
+    while (unsettled := low < high).any():
+        # Ranks that share an interval share its bins.
+        intervals = {(f, low[f, r], high[f, r]): None for f, r in np.argwhere(unsettled).tolist()}
+        job = partial(_histograms, axis, list(intervals), n_cuts)
+        found = fold(data, axis, job, _add, bytes_each=2, in_blocks=True)
+        bins = dict(zip(intervals, found, strict=True))
+        for f, r in np.argwhere(unsettled).tolist():
+            counts, least, most = bins[f, low[f, r], high[f, r]]
+            reached = np.cumsum(counts)
+            chosen = np.searchsorted(reached, ranks[f, r] - before[f, r], side="right")
+            before[f, r] += reached[chosen] - counts[chosen]
+            low[f, r], high[f, r] = least[chosen], most[chosen]
+    return low
+
+
+def _cuts(low: float, high: float, count: int) -> Array:
+    """Upper edges of bins. Half are even in value, for usual data, and half in bit pattern, for any data."""
+    share = np.linspace(0, 1, count // 2)
+    bits = np.array([low, high]).view(np.uint64)
+    first, last = np.where(bits >= _SIGN, ~bits, bits | _SIGN)  # ordered as the floats are
+    keys = first + (last - first) // np.uint64(count // 2) * np.arange(count // 2, dtype=np.uint64)
+    by_bits = np.where(keys >= _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
+    return np.sort(np.clip(np.concat([low * (1 - share) + high * share, by_bits]), low, high))
+
+
+def _histograms(
+    axis: int, intervals: Sequence[tuple[int, float, float]], n_cuts: int, X: Array, weights: None
+) -> Array:
+    """For each (feature, low, high), the count, least and greatest value in each bin."""
+    xp = namespace(X)
+    exact_in_float32 = itemsize(dtype_name(X.dtype)) < 4 or dtype_name(X.dtype) == "float32"
+    found, feature = [], None
+    for wanted, low, high in intervals:
+        if wanted != feature:
+            feature = wanted
+            column = xp.reshape(X[along(axis, X.ndim, slice(feature, feature + 1))], (-1,))
+            column = xp.astype(column, xp.float32 if exact_in_float32 else xp.float64)
+        inside = cast(xp.sort(column[(column >= low) & (column <= high)], stable=False), "float64")
+        ends = to_host(xp.searchsorted(inside, move(_cuts(low, high, n_cuts), X), side="right")).astype(
+            np.int64
+        )
+        counts = np.diff(ends, prepend=0)
+        filled = counts > 0
+        least, most = np.full(len(ends), np.inf), np.full(len(ends), -np.inf)
+        if filled.any():
+            edges = move(np.stack([(ends - counts)[filled], ends[filled] - 1]), X)
+            least[filled], most[filled] = to_host(take_rows(inside, edges))
+        found.append([counts, least, most])
+    return np.array(found)
+
+
+def _add(parts: Sequence[Array]) -> Array:
+    total = parts[0].copy()
+    for part in parts[1:]:
+        total[:, 0] += part[:, 0]
+        total[:, 1], total[:, 2] = np.minimum(total[:, 1], part[:, 1]), np.maximum(total[:, 2], part[:, 2])
+    return total

@@ -1,0 +1,82 @@
+"""What the primitives take and return, whichever kernel runs."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple, Protocol
+
+from .._arrays.core import Array, place
+from .._arrays.transfer import move
+
+
+class KernelError(RuntimeError):
+    """A kernel cannot be built for this device, or failed its check there. It has written nothing."""
+
+
+class Terms(NamedTuple):
+    """y = clip(((x * before - shift) / divisor * gain + offset) * after), in float64, step by step.
+
+    Each term has one value per feature, or one for all. A step whose term is None is left out. No kernel may fuse or
+    reorder steps, because a row's result must not depend on which kernel its batch went to.
+    """
+
+    shift: Array
+    divisor: Array | None = None
+    gain: Array | None = None
+    offset: Array | None = None
+    before: Array | None = None  # these two only make room for values near the largest float64
+    after: Array | None = None
+    clip: tuple[float, float] | None = None
+
+
+class Affine:
+    """Terms on the host, and whatever copies of them the kernels have made."""
+
+    __slots__ = ("copies", "steps", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        self.steps = tuple(term is not None for term in terms)
+        self.copies: dict[Hashable, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Affine, (self.terms,)
+
+    def like(self, X: Array) -> Terms:
+        """The terms on the device of X."""
+        key = place(X)
+        if key not in self.copies:
+            moved = (None if term is None else move(term, X) for term in self.terms[:-1])
+            self.copies[key] = Terms._make((*moved, self.terms.clip))
+        return self.copies[key]
+
+
+class Attempt(NamedTuple):
+    """For each query, the best k of the rows that a screen examined, ordered by (distance, row)."""
+
+    distances: Array  # float64, exactly as the `distances` primitive gives them
+    rows: Array  # int64
+    # No row left unexamined scores below this: see Metric.to_score. None if the answer is already proven.
+    floor: Array | None
+
+
+class Pairs(NamedTuple):
+    """Each query's rows within a radius, one query after another."""
+
+    counts: Array
+    rows: Array
+    distances: Array
+
+
+class Screen(Protocol):
+    """Finds candidate neighbours among fixed rows. It is safe to use from several threads."""
+
+    family: str
+    speed: float  # roughly, queries x rows x features a second: sizes the first batch of a search
+
+    def batch_limit(self, k: int) -> int:
+        """The most queries that fit the memory budget in one call."""
+
+    def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
+        """Examines more rows as `effort` counts up from 0. None once examining them all is as cheap."""
+
+    def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
+        """Exactly the rows at most `radius` away, ordered by row or else by (distance, row)."""

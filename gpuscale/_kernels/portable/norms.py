@@ -1,0 +1,58 @@
+"""Scaling rows to unit length."""
+
+import numpy as np
+
+from ..._arrays.core import Array, cast, namespace
+from ..._arrays.functions import divide, ordered_sum, sqrt
+from .elementwise import map_tiles
+
+# A float64 row whose largest entry is outside these is first multiplied by a power of two.
+TINY, HUGE, RESCALE = 2.0**-400, 2.0**400, 2.0**600
+
+
+@np.errstate(all="ignore")
+def normalize(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> Array:
+    """Divides each vector along `axis` by its "l1", "l2" or "max" norm. `out` is X itself or apart from it.
+
+    NaN and infinity do not count towards a norm, and a vector of norm 0 stays as it is.
+    """
+    return map_tiles(lambda tile: evaluate(tile, norm, axis, dtype), X, axis, dtype, out, bytes_each=48)
+
+
+def evaluate(X: Array, norm: str, axis: int, dtype: str) -> Array:
+    """The float64 result, by steps that autograd and compilers can follow."""
+    xp = namespace(X)
+    values, unit, length = _measure(xp.moveaxis(X, axis, -1), norm)
+    length = xp.where(length > 0, length, 1.0)[..., None]
+    if unit is not None:
+        values = values * unit[..., None]
+    # A narrower dtype rounds away the reciprocal's error, and multiplying is faster.
+    scaled = divide(values, length) if dtype == "float64" else values * (1.0 / length)
+    return xp.moveaxis(scaled, -1, axis)
+
+
+@np.errstate(all="ignore")
+def lengths(X: Array, norm: str) -> Array:
+    """The float64 norms along the last axis."""
+    _, unit, length = _measure(X, norm)
+    return length if unit is None else length / unit
+
+
+def _measure(X: Array, norm: str) -> tuple[Array, Array | None, Array]:
+    """X in float64, each row's rescaling, and the norm of the rescaled row."""
+    xp = namespace(X)
+    values = cast(X, "float64")
+    sizes = xp.abs(xp.where(xp.isfinite(values), values, 0.0))
+    unit = None
+    if X.dtype == xp.float64:
+        largest = xp.max(sizes, axis=-1)
+        tiny = (largest < TINY) & (largest > 0)
+        unit = xp.where(largest > HUGE, 1 / RESCALE, xp.where(tiny, RESCALE, xp.ones_like(largest)))
+        sizes = sizes * unit[..., None]
+    if norm == "max":
+        return values, unit, xp.max(sizes, axis=-1)
+    if norm == "l1":
+        return values, unit, ordered_sum(sizes)
+    squared = ordered_sum(sizes * sizes)
+    # The inner `where` keeps the gradient of a zero row finite.
+    return values, unit, xp.where(squared > 0, sqrt(xp.where(squared > 0, squared, 1.0)), 0.0)

@@ -1,0 +1,61 @@
+"""Column statistics."""
+
+import numpy as np
+
+from ..._arrays.core import Array, cast, namespace
+from ..._arrays.memory import along, join, size, spans, tile_size, tiles
+
+_PART_SAMPLES = 4096  # enough that the sums are small beside the data
+
+
+def column_sums(X: Array, axis: int, weights: Array | None, unit: Array | None = None) -> Array:
+    """Sums over parts of the samples, as float64 of shape (6, parts, features).
+
+    The six are: total weight; an anchor near the part's values; the weighted sums of (x - anchor) and
+    of its square; minimum; maximum. The anchor of equal values is that value. NaN and samples of
+    weight 0 are left out, and a part with nothing in it has 0, 0, 0, 0, inf, -inf.
+
+    `weights` is float64, one for each index of the first axis that is not `axis`. `unit`, which only
+    this kernel takes, multiplies each feature first.
+    """
+    xp = namespace(X)
+    limit = tile_size(X, bytes_each=40)
+    samples = size(X) // X.shape[axis]
+    weighted_axis = 1 if axis == 0 else 0
+    groups = spans(X.shape[axis], limit // min(samples, _PART_SAMPLES))
+    widest = X[along(axis, X.ndim, groups[0])].shape
+    columns = []
+    for features in groups:
+        parts = []
+        for tile in tiles(widest, limit, whole=axis):
+            values = cast(X[(*tile[:axis], features, *tile[axis + 1 :])], "float64")
+            if unit is not None:
+                values = values * _on_axis(unit[features], axis, X.ndim)
+            each = None if weights is None else _on_axis(weights[tile[weighted_axis]], weighted_axis, X.ndim)
+            parts.append(_sums(values, axis, each))
+        columns.append(xp.stack(parts, axis=1))
+    return join(columns, axis=2)
+
+
+def _on_axis(vector: Array, axis: int, ndim: int) -> Array:
+    return namespace(vector).reshape(vector, tuple(-1 if each == axis else 1 for each in range(ndim)))
+
+
+@np.errstate(all="ignore")
+def _sums(values: Array, axis: int, weights: Array | None) -> Array:
+    xp = namespace(values)
+    over = tuple(each for each in range(values.ndim) if each != axis)
+    present = values == values
+    if weights is not None:
+        present = present & (weights > 0)
+    weights = cast(present, "float64") if weights is None else xp.where(present, weights, 0.0)
+    total = xp.sum(weights, axis=over)
+    low = xp.min(xp.where(present, values, xp.inf), axis=over)
+    high = xp.max(xp.where(present, values, -xp.inf), axis=over)
+    values = xp.where(present, values, 0.0)
+    mean = xp.sum(values * weights, axis=over) / total
+    anchor = xp.where(total > 0, xp.minimum(xp.maximum(mean, low), high), 0.0)
+    deviations = values - _on_axis(anchor, axis, values.ndim)
+    weighted = deviations * weights
+    first, second = xp.sum(weighted, axis=over), xp.sum(weighted * deviations, axis=over)
+    return xp.stack([total, anchor, first, second, low, high])

@@ -1,0 +1,1 @@
+"""The neighbours estimators: parameters, validation and fitted attributes."""

@@ -1,0 +1,128 @@
+"""What all neighbours estimators share: the metric, the fitted rows, and checking queries."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, ClassVar, TypeAlias
+
+from joblib import cpu_count
+from sklearn.base import MultiOutputMixin
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from .._arrays.core import FLOATS, Array, dtype_name
+from .._blocks.corpus import Corpus, Task
+from .._config import config_context
+from .._estimator import Estimator
+from .._inputs import is_frame, read_matrix
+from .._kernels.metrics import NAMES, Metric
+
+MetricName: TypeAlias = str | Callable[[Any, Any], float]
+
+
+def check_width_for(metric: Metric, data: Array) -> None:
+    if metric.name == "haversine" and data.shape[1] != 2:
+        raise ValueError(
+            f"The haversine metric takes 2 features, latitude and longitude in radians, not {data.shape[1]}."
+        )
+
+
+def distance_dtype(*arrays: Array) -> str | None:
+    """The widest float among the inputs, at least float32. None, for the default float, if there is none."""
+    floats = {dtype_name(array.dtype) for array in arrays}.intersection(FLOATS)
+    return "float64" if "float64" in floats else "float32" if floats else None
+
+
+class NeighborsBase(MultiOutputMixin, Estimator):
+    metric: MetricName
+    p: float
+    metric_params: dict[str, Any] | None
+    n_jobs: int | None
+    copy: bool
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
+        "leaf_size": [Interval(Integral, 1, None, closed="left")],
+        "p": [Interval(Real, 0, None, closed="right"), None],
+        "metric": [StrOptions(set(NAMES)), callable],
+        "metric_params": [dict, None],
+        "n_jobs": [Integral, None],
+        "copy": ["boolean"],
+    }
+
+    def _set_parameters(self, arguments: dict[str, Any]) -> None:
+        """Stores the arguments of `__init__`, whose signature is what scikit-learn reads."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    def _resolve_metric(self) -> Metric:
+        extra = dict(self.metric_params or {})
+        if callable(self.metric):
+            return Metric.named(partial(self.metric, **extra) if extra else self.metric)
+        p = extra.pop("p", self.p)
+        if unknown := [name for name, value in extra.items() if value is not None]:
+            raise ValueError(
+                f"metric_params {unknown} are not supported for {self.metric!r}. "
+                "To weight features, multiply the columns by w ** (1 / p) first."
+            )
+        return Metric.named(self.metric, p)
+
+    def _threads(self) -> AbstractContextManager[None]:
+        if self.n_jobs is None or self.n_jobs == -1:
+            return nullcontext()
+        if self.n_jobs == 0:
+            raise ValueError("n_jobs must not be 0.")
+        return config_context(
+            threads=self.n_jobs if self.n_jobs > 0 else max(1, cpu_count() + 1 + self.n_jobs)
+        )
+
+    def _read_rows(self, X: Any) -> Array:
+        self._validate_params()
+        return read_matrix(X, type(self).__name__)
+
+    def _fit_rows(self, X: Any, data: Array) -> None:
+        """Takes in `data`, which was read from X. Nothing is changed if it is refused."""
+        metric = self._resolve_metric()
+        check_width_for(metric, data)
+        if metric.name == "precomputed" and data.shape[0] != data.shape[1]:
+            raise ValueError(
+                f"Precomputed matrix must be square. Input is a {data.shape[0]}x{data.shape[1]} matrix."
+            )
+        with self._threads():
+            # A frame may hand out a read-only view of values that it can still change.
+            corpus = Corpus(
+                data.copy(order="C") if self.copy and is_frame(X) else data,
+                metric,
+                self.copy and not is_frame(X),
+            )
+            corpus.prepare()
+        self._record_columns(X, data.shape[1])
+        self._corpus = corpus
+        self.n_samples_fit_ = data.shape[0]
+        self.effective_metric_ = metric.name if self.metric in ("minkowski", "p") else self.metric
+        self.effective_metric_params_ = {
+            name: value for name, value in (self.metric_params or {}).items() if name != "p"
+        }
+        if metric.name == "minkowski":
+            self.effective_metric_params_ |= {"p": metric.p, "w": None}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_corpus" in self.__dict__
+
+    def _read_queries(self, X: Any) -> Array | None:
+        if not self.__sklearn_is_fitted__():
+            raise self._not_fitted()
+        if X is None:
+            return None
+        self._check_names(X)
+        queries = read_matrix(X, type(self).__name__)
+        self._check_width(queries.shape[1], self.n_features_in_)
+        return queries
+
+    def _run(self, queries: Array | None, task: Task) -> list[Array]:
+        with self._threads():
+            return self._corpus.search(queries, task)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        return tags

@@ -1,0 +1,235 @@
+"""Classification by the neighbours' vote."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
+
+from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, is_dask, namespace
+from .._arrays.functions import take_rows
+from .._arrays.transfer import Replicated, move, to_host
+from .._arrays.workspace import Workspace
+from .._blocks.corpus import Batch
+from .._ops import voting
+from .base import MetricName
+from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Weights
+from .targets import encode_labels
+
+
+def _tally(count: Any, sizes: Sequence[int], labels: Array, weights: Array) -> list[Array]:
+    return [count(labels[:, :, output], weights, size) for output, size in enumerate(sizes)]
+
+
+def _check_not_alone(batch: Batch, alone: Array) -> None:
+    if namespace(alone).any(alone):
+        queries = np.flatnonzero(to_host(alone)) + batch.first
+        raise ValueError(
+            f"No neighbors found for test samples {queries!r}. Use a larger radius, or set outlier_label."
+        )
+
+
+def _fits_caller(space: Workspace, labels: Array) -> bool:
+    """Whether the caller's library can hold these labels unchanged."""
+    name = dtype_name(labels.dtype)
+    if name not in FLOATS + INTEGERS:
+        return False
+    return space.held_as(name) == name or bool((labels.astype(space.held_as(name)) == labels).all())
+
+
+def _present_labels(
+    choices: Replicated,
+    starts: Sequence[int],
+    has_outlier: bool,
+    batch: Batch,
+    codes: list[Array],
+    alone: Any,
+) -> list[Array]:
+    """`choices` has, from each output's start, its outlier label if there is one, and then its classes."""
+    xp = namespace(codes[0])
+    if alone is not None and not has_outlier:
+        _check_not_alone(batch, alone)
+    elif alone is not None:
+        codes = [xp.where(alone, 0, each + 1) for each in codes]
+    positions = (
+        codes[0] if len(codes) == 1 else xp.stack([a + b for a, b in zip(codes, starts, strict=True)], axis=1)
+    )
+    if batch.space.is_numpy or not _fits_caller(batch.space, choices.array):
+        return [choices.array[to_host(positions)]]
+    return [batch.space.export(take_rows(choices.like(positions), positions))]
+
+
+def _present_probabilities(
+    classes: Sequence[Array], outliers: Sequence[Any] | None, batch: Batch, shares: list[Array], alone: Any
+) -> list[Array]:
+    if alone is not None and outliers is None:
+        _check_not_alone(batch, alone)
+    elif alone is not None and outliers is not None and namespace(alone).any(alone):
+        for output, (known, label) in enumerate(zip(classes, outliers, strict=True)):
+            chosen = known == label
+            if not chosen.any():
+                message = f"Outlier label {label} is not in training classes, so outliers get probability 0 for all."
+                warnings.warn(message, stacklevel=2)
+            shares[output] = namespace(alone).where(alone[:, None], move(chosen * 1.0, alone), shares[output])
+    return [batch.space.export(each, batch.space.default_float) for each in shares]
+
+
+class Classifier(ClassifierMixin, Supervised):
+    classes_: Any
+    outputs_2d_: bool
+    score = Supervised.score
+
+    def _encode(self, y: Array) -> dict[str, Any]:
+        classes, table = encode_labels(y)
+        many = len(classes) > 1
+        return {"classes_": classes if many else classes[0], "outputs_2d_": many, "_targets": table}
+
+    def _classes(self) -> list[Array]:
+        return self.classes_ if self.outputs_2d_ else [self.classes_]
+
+    def _outliers(self) -> list[Any] | None:
+        return None
+
+    def _predictions(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
+        queries = self._read_queries(X)
+        classes, outliers = self._classes(), self._outliers()
+        sizes = list(map(len, classes))
+        if outliers is not None:
+            classes = [
+                np.append(np.array([label], dtype=known.dtype.type), known)
+                for label, known in zip(outliers, classes, strict=True)
+            ]
+        starts = np.cumsum([0, *map(len, classes[:-1])]).tolist()
+        present = partial(_present_labels, Replicated(np.concat(classes)), starts, outliers is not None)
+        return self._predict(
+            queries, variants, partial(_tally, voting.winners, sizes), present, len(sizes), max(sizes)
+        )
+
+    def _probabilities(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
+        """What `predict_proba` gives for each variant and output, from one search."""
+        queries = self._read_queries(X)
+        sizes = list(map(len, self._classes()))
+        present = partial(_present_probabilities, self._classes(), self._outliers())
+        return self._predict(
+            queries, variants, partial(_tally, voting.probabilities, sizes), present, sum(sizes), sum(sizes)
+        )
+
+    def predict_proba(self, X: Any) -> Any:
+        """Each class's share of the vote, in the order of `classes_`. A list of those for several outputs."""
+        shares = self._probabilities(X, [(None, self.weights)])
+        return shares if self.outputs_2d_ else shares[0]
+
+    def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
+        if y.shape == predicted.shape and y.dtype.kind == predicted.dtype.kind != "f":
+            right = y == predicted
+            return float(np.average(right.all(axis=1) if right.ndim == 2 else right, weights=sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class KNeighborsClassifier(Classifier, KNeighborsSupervised):
+    """Classify by the vote of the k nearest rows. A tied vote goes to the smallest label.
+
+    >>> KNeighborsClassifier(1).fit([[0.0], [10.0]], ["low", "high"]).predict([[8.0]]).tolist()
+    ['high']
+
+    Parameters
+    ----------
+    n_neighbors : int
+    weights : "uniform", "distance", "softmax" or callable
+        "distance" is 1 / distance, and "softmax" is exp(-distance / temperature). A callable maps an array
+        of distances to weights.
+    temperature : float
+
+    The other parameters are those of `NearestNeighbors`.
+
+    Attributes
+    ----------
+    classes_ : NumPy array, or a list of them for several outputs
+    outputs_2d_ : bool
+    """
+
+
+class RadiusNeighborsClassifier(Classifier, RadiusSupervised):
+    """Classify by the vote of the rows within a radius.
+
+    >>> model = RadiusNeighborsClassifier(2.0, outlier_label=-1).fit([[0.0], [10.0]], [0, 1])
+    >>> model.predict([[9.0], [5.0]]).tolist()
+    [1, -1]
+
+    `outlier_label` is what a query with no neighbours gets: a label, one for each output, "most_frequent",
+    or None for an error. The other parameters are those of `KNeighborsClassifier`.
+    """
+
+    outlier_label: Any
+    outlier_label_: list[Any] | None
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **RadiusSupervised._parameter_constraints,
+        "outlier_label": [Integral, str, "array-like", None],
+    }
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricName = "minkowski",
+        outlier_label: Any = None,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        temperature: float = 0.07,
+        copy: bool = True,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _outliers(self) -> list[Any] | None:
+        return self.outlier_label_
+
+    def _encode(self, y: Array) -> dict[str, Any]:
+        encoded = super()._encode(y)
+        classes = encoded["classes_"] if encoded["outputs_2d_"] else [encoded["classes_"]]
+        return encoded | {"outlier_label_": self._outlier_labels(classes, encoded["_targets"])}
+
+    def _outlier_labels(self, classes: list[Array], table: Replicated | Array) -> list[Any] | None:
+        wanted = self.outlier_label
+        if wanted is None:
+            return None
+        if isinstance(wanted, str) and wanted == "most_frequent":
+            codes = table if is_dask(table) else to_host(table.array)
+            counts = (
+                np.bincount(codes[:, output], minlength=len(known)) for output, known in enumerate(classes)
+            )
+            return [known[int(count.argmax())] for known, count in zip(classes, counts, strict=True)]
+        labels = [wanted] * len(classes) if np.isscalar(wanted) else list(wanted)
+        if len(labels) != len(classes):
+            raise ValueError(
+                f"The length of outlier_label: {wanted} is inconsistent with the output length: {len(classes)}"
+            )
+        for known, label in zip(classes, labels, strict=True):
+            if not np.isscalar(label):
+                raise TypeError(
+                    f"The outlier_label of classes {known} is supposed to be a scalar, got {label}."
+                )
+            if not _same_kind(known, label):
+                raise TypeError(
+                    f"The dtype of outlier_label {label} is inconsistent with classes {known} in y."
+                )
+        return labels
+
+
+def _same_kind(classes: Array, label: Any) -> bool:
+    if classes.dtype.kind in "OUS" or isinstance(label, str):
+        return classes.dtype.kind in "OUS" and isinstance(label, str)
+    return bool(np.asarray(label).astype(classes.dtype) == label)

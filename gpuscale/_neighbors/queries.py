@@ -1,0 +1,183 @@
+"""Asking a fitted model for neighbours, as arrays or as a graph."""
+
+from functools import partial
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+import scipy.sparse
+import sklearn
+from sklearn.utils._param_validation import Interval
+
+from .._arrays.core import Array, is_dask, namespace
+from .._arrays.transfer import to_host
+from .._blocks.corpus import Batch, Corpus, Task
+from .._ops.requests import Nearest, Within
+from .base import NeighborsBase, distance_dtype
+
+
+def nearest_request(k: Any, n_rows: int, queries: Array | None) -> Nearest:
+    if not isinstance(k, Integral) or isinstance(k, bool):
+        raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
+    if int(k) < 1:
+        raise ValueError(f"Expected n_neighbors > 0. Got {k}")
+    if int(k) > n_rows - (queries is None):
+        raise ValueError(
+            f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k}, "
+            f"n_samples_fit = {n_rows}, n_samples = {n_rows if queries is None else queries.shape[0]}"
+        )
+    return Nearest(int(k))
+
+
+def _export(largest_first: bool, dtype: str | None, with_distances: bool, batch: Batch) -> list[Array]:
+    """[distances], rows, [counts]."""
+    space, found = batch.space, batch.found
+    results = [space.export(each) for each in (found.rows, found.counts) if each is not None]
+    if not with_distances:
+        return results
+    distances = 0.0 - found.distances if largest_first else found.distances
+    return [space.export(distances, dtype or space.default_float), *results]
+
+
+def listing(corpus: Corpus, queries: Array | None, request: Nearest | Within, with_distances: bool) -> Task:
+    """The task of returning the neighbours themselves."""
+    dtype = distance_dtype(corpus.rows, corpus.rows if queries is None else queries)
+    finish = partial(_export, corpus.metric.name == "inner_product", dtype, with_distances)
+    if isinstance(request, Within):
+        return Task(request, finish, ragged=True)
+    return Task(
+        request, finish, output_bytes=request.k * (8 + with_distances * (4 if dtype == "float32" else 8))
+    )
+
+
+def on_host(array: Array) -> Array:
+    return to_host(array.compute() if is_dask(array) else array)
+
+
+def _wants_distances(mode: str) -> bool:
+    if mode not in ("connectivity", "distance"):
+        raise ValueError(
+            f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead'
+        )
+    return mode == "distance"
+
+
+def _graph(offsets: Array, rows: Array, distances: Array | None, n_rows: int) -> Any:
+    as_array = sklearn.get_config().get("sparse_interface") == "sparray"
+    values = np.ones(rows.size) if distances is None else distances.ravel()
+    kind = scipy.sparse.csr_array if as_array else scipy.sparse.csr_matrix
+    # The arrays may be views of another library's read-only memory.
+    return kind(
+        (values, rows.ravel(), offsets), shape=(len(offsets) - 1, n_rows), copy=not values.flags.writeable
+    )
+
+
+class KNeighborsQueries(NeighborsBase):
+    n_neighbors: int
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **NeighborsBase._parameter_constraints,
+        "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
+    }
+
+    def _request(self, queries: Array | None, k: int | None = None) -> Nearest:
+        return nearest_request(self.n_neighbors if k is None else k, self.n_samples_fit_, queries)
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """(distances, indices) of each query's nearest rows, ordered by distance and then by index.
+
+        With no X, the queries are the fitted rows, and none is its own neighbour.
+        """
+        queries = self._read_queries(X)
+        found = self._run(
+            queries, listing(self._corpus, queries, self._request(queries, n_neighbors), return_distance)
+        )
+        return tuple(found) if return_distance else found[0]
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+    ) -> Any:
+        """`kneighbors` as a SciPy CSR matrix, on the host, of ones or of distances."""
+        if _wants_distances(mode):
+            distances, rows = map(on_host, self.kneighbors(X, n_neighbors))
+        else:
+            distances, rows = None, on_host(self.kneighbors(X, n_neighbors, return_distance=False))
+        return _graph(np.arange(0, rows.size + 1, rows.shape[1]), rows, distances, self.n_samples_fit_)
+
+
+class RadiusQueries(NeighborsBase):
+    radius: float
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **NeighborsBase._parameter_constraints,
+        "radius": [Interval(Real, -np.inf, np.inf, closed="both"), None],
+    }
+
+    def _check_radius(self, radius: Any) -> None:
+        lowest = -np.inf if self.metric == "inner_product" else 0
+        if not (isinstance(radius, Real) and float(radius) >= lowest):
+            raise ValueError(f"The 'radius' parameter must be a number of at least {lowest}, not {radius!r}.")
+
+    def _read_rows(self, X: Any) -> Array:
+        data = super()._read_rows(X)
+        self._check_radius(self.radius or 0)
+        return data
+
+    def _within(self, radius: Any = None, by_distance: bool = False) -> Within:
+        radius = self.radius if radius is None else radius
+        radius = radius.item() if getattr(radius, "shape", None) == () else radius
+        self._check_radius(radius)
+        return Within(
+            -float(radius) if self._corpus.metric.name == "inner_product" else float(radius), by_distance
+        )
+
+    def radius_neighbors_flat(
+        self, X: Any = None, radius: float | None = None, sort_results: bool = False
+    ) -> tuple[Array, Array, Array]:
+        """(offsets, indices, distances), in the array type and on the device of X.
+
+        Query i has the neighbours `indices[offsets[i]:offsets[i + 1]]`, boundary included. They are ordered
+        by index, or with `sort_results` by distance and then by index.
+        """
+        queries = self._read_queries(X)
+        task = listing(self._corpus, queries, self._within(radius, sort_results), with_distances=True)
+        distances, rows, counts = self._run(queries, task)
+        return namespace(counts).cumulative_sum(counts, include_initial=True), rows, distances
+
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: float | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """(distances, indices) as NumPy object arrays that hold, for each query, an array of the type of X."""
+        if sort_results and not return_distance:
+            raise ValueError("return_distance must be True if sort_results is True.")
+        offsets, rows, distances = self.radius_neighbors_flat(X, radius, sort_results)
+        edges = to_host(offsets).tolist()
+        return (split(distances, edges), split(rows, edges)) if return_distance else split(rows, edges)
+
+    def radius_neighbors_graph(
+        self,
+        X: Any = None,
+        radius: float | None = None,
+        mode: str = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """`radius_neighbors` as a SciPy CSR matrix, on the host, of ones or of distances."""
+        with_distances = _wants_distances(mode)
+        offsets, rows, distances = self.radius_neighbors_flat(X, radius, sort_results)
+        return _graph(
+            to_host(offsets),
+            to_host(rows),
+            to_host(distances) if with_distances else None,
+            self.n_samples_fit_,
+        )
+
+
+def split(flat: Array, edges: list[int]) -> Array:
+    """scikit-learn's ragged form."""
+    parts = (flat[start:stop] if start < stop else flat[:0] for start, stop in pairwise(edges))
+    return np.fromiter(parts, dtype=object, count=len(edges) - 1)

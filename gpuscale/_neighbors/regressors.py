@@ -1,0 +1,94 @@
+"""Regression by the neighbours' mean."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+
+from .._arrays.core import Array, namespace
+from .._blocks.corpus import Batch
+from .._inputs import read
+from .._ops import voting
+from .base import MetricName, distance_dtype
+from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Weights
+from .targets import encode_amounts
+
+
+def _tally(targets: Array, weights: Array) -> list[Array]:
+    return [voting.average(targets, weights)]
+
+
+def _present(
+    dtype: str | None, flat: bool, batch: Batch, means: list[Array], alone: Array | None
+) -> list[Array]:
+    if alone is not None and namespace(alone).any(alone):
+        warnings.warn(
+            "One or more samples have no neighbors within specified radius; predicting NaN.", stacklevel=2
+        )
+    return [batch.space.export(means[0][:, 0] if flat else means[0], dtype or batch.space.default_float)]
+
+
+class Regressor(RegressorMixin, Supervised):
+    score = Supervised.score
+    _target_dtype: str | None
+    _target_shape: Sequence[int]
+
+    def _encode(self, y: Array) -> dict[str, Any]:
+        y = read(y, "y")
+        return {
+            "_targets": encode_amounts(y),
+            "_target_dtype": distance_dtype(y),
+            "_target_shape": list(y.shape[1:]),
+        }
+
+    def _predictions(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
+        queries = self._read_queries(X)
+        outputs = max(self._target_shape, default=1)
+        most = self._request_for(queries, [k for k, _ in variants]).k
+        present = partial(_present, self._target_dtype, not self._target_shape)
+        return self._predict(queries, variants, _tally, present, outputs, outputs * most)
+
+    def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
+        return float(
+            r2_score(y.astype(np.float64), predicted.astype(np.float64), sample_weight=sample_weight)
+        )
+
+
+class KNeighborsRegressor(Regressor, KNeighborsSupervised):
+    """Predict the weighted mean of the k nearest rows' targets.
+
+    >>> KNeighborsRegressor(2).fit([[0.0], [1.0], [9.0]], [10.0, 20.0, 90.0]).predict([[0.2]]).tolist()
+    [15.0]
+
+    The parameters are those of `KNeighborsClassifier`.
+    """
+
+
+class RadiusNeighborsRegressor(Regressor, RadiusSupervised):
+    """Predict the weighted mean of the targets within a radius, or NaN where there are none.
+
+    >>> RadiusNeighborsRegressor(1.0).fit([[0.0], [1.0], [9.0]], [10.0, 20.0, 90.0]).predict([[0.2]]).tolist()
+    [15.0]
+
+    The other parameters are those of `KNeighborsClassifier`.
+    """
+
+    def __init__(
+        self,
+        radius: float = 1.0,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: MetricName = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        temperature: float = 0.07,
+        copy: bool = True,
+    ) -> None:
+        self._set_parameters(locals())

@@ -1,0 +1,213 @@
+"""What classifiers and regressors share: targets, and the weight of each neighbour."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from .._arrays.core import Array, cast, namespace
+from .._arrays.transfer import Replicated, to_host
+from .._blocks.corpus import Batch, Task
+from .._inputs import read, read_weights
+from .._ops import voting
+from .._ops.requests import Nearest, Request
+from .base import NeighborsBase
+from .queries import KNeighborsQueries, RadiusQueries, on_host, split
+from .targets import as_labels, check_shape
+
+Weights: TypeAlias = str | Callable[[Any], Any] | None
+# From (queries, k, outputs) targets and (queries, k) weights to arrays with a row for each query.
+Tally: TypeAlias = Callable[[Array, Array], list[Array]]
+# From a batch, its tallies and, for a radius, the mask of queries with no vote, to the caller's arrays.
+Present: TypeAlias = Callable[[Batch, list[Array], Array | None], list[Array]]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Turns a batch of neighbours into predictions, once for each (k, weights) variant."""
+
+    variants: Sequence[tuple[int | None, Weights]]
+    temperature: float
+    largest_first: bool
+    tally: Tally
+    present: Present
+
+    def __call__(self, batch: Batch) -> list[Array]:
+        each = self._nearest if batch.found.counts is None else self._within
+        return [result for k, rule in self.variants for result in each(batch, k, rule)]
+
+    def _nearest(self, batch: Batch, k: int | None, rule: Weights) -> list[Array]:
+        distances, targets, *given = (each[:, :k, ...] for each in (batch.found.distances, *batch.entries))
+        shares = given[0] if given else None
+        if callable(rule):
+            shown = batch.space.export(-distances if self.largest_first else distances)
+            weights = _checked(batch.space.adopt(read(rule(shown), "weights")), distances)
+            weights = weights if shares is None else weights * shares
+        else:
+            weights = voting.neighbor_weights(distances, rule, self.temperature, shares)
+        xp = namespace(weights)
+        if (callable(rule) or given) and not xp.all(xp.any(weights != 0, axis=1)):
+            raise ValueError(
+                "All neighbors of some sample is getting zero weights. Raise n_neighbors, or change the weights."
+            )
+        return self.present(batch, self.tally(targets, weights), None)
+
+    def _within(self, batch: Batch, k: int | None, rule: Weights) -> list[Array]:
+        distances, _, counts = batch.found
+        targets, *shares = batch.entries
+        if callable(rule):  # it gets scikit-learn's ragged form
+            edges = [0, *np.cumsum(to_host(counts)).tolist()]
+            given = rule(split(to_host(-distances if self.largest_first else distances), edges))
+            shares.append(
+                _checked(batch.space.adopt(np.concatenate(list(given), dtype=np.float64)), distances)
+            )
+        named = None if callable(rule) else rule
+
+        def reduce(real: Array, distances: Array, targets: Array, *shares: Array) -> list[Array]:
+            for share in shares:
+                real = real * share
+            weights = voting.neighbor_weights(distances, named, self.temperature, real)
+            return [~namespace(weights).any(weights != 0, axis=1), *self.tally(targets, weights)]
+
+        alone, *tallies = voting.over_ragged(reduce, counts, [distances, targets, *shares])
+        return self.present(batch, tallies, alone)
+
+
+def _checked(weights: Array, distances: Array) -> Array:
+    if tuple(weights.shape) != tuple(distances.shape):
+        raise ValueError(
+            f"The weights function gave shape {tuple(weights.shape)} for {tuple(distances.shape)} distances."
+        )
+    weights = cast(weights, "float64")
+    xp = namespace(weights)
+    if not xp.all(xp.isfinite(weights)):
+        raise ValueError("The weights function returned NaN or infinity.")
+    return weights
+
+
+class Supervised(NeighborsBase):
+    weights: Weights
+    temperature: float
+    _targets: Replicated | Array
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "weights": [StrOptions({"uniform", "distance", "softmax"}), callable, None],
+        "temperature": [Interval(Real, 0, None, closed="neither")],
+    }
+
+    def _encode(self, y: Array) -> dict[str, Any]:
+        """The attributes that hold the targets."""
+        raise NotImplementedError
+
+    def _predictions(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
+        """What `predict` gives for each (k, weights), from one search."""
+        raise NotImplementedError
+
+    def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
+        raise NotImplementedError
+
+    def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Take X as the rows to search among, y as their targets, and `sample_weight` as their votes' sizes."""
+        data = self._read_rows(X)
+        if y is None:
+            raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
+        self._check_rule(self.weights)
+        y = as_labels(y)
+        check_shape(y, data.shape[0])
+        encoded = self._encode(y)
+        shares = None if sample_weight is None else read_weights(sample_weight, data.shape[0])
+        self._fit_rows(X, data)
+        self.__dict__.update(encoded)
+        self._shares = None if shares is None else Replicated(shares)
+        return self
+
+    def _check_rule(self, rule: Weights) -> None:
+        if not callable(rule) and rule not in (None, "uniform", "distance", "softmax"):
+            raise ValueError(f"weights must be 'uniform', 'distance', 'softmax' or a function, not {rule!r}.")
+        if rule == "distance" and self.metric == "inner_product":
+            raise ValueError(
+                "weights='distance' needs a distance, which inner_product is not. Use 'softmax'."
+            )
+
+    def _predict(
+        self,
+        queries: Array | None,
+        variants: Sequence[tuple[int | None, Weights]],
+        tally: Tally,
+        present: Present,
+        width: int,
+        scratch: int,
+    ) -> list[Array]:
+        """`width` is the numbers returned for each query and variant, and `scratch` those held meanwhile."""
+        for _, rule in variants:
+            self._check_rule(rule)
+        request = self._request_for(queries, [k for k, _ in variants])
+        finish = Prediction(
+            variants, self.temperature, self._corpus.metric.name == "inner_product", tally, present
+        )
+        tables = [self._targets] if self._shares is None else [self._targets, self._shares]
+        return self._run(queries, Task(request, finish, tables, 4 * width * len(variants), 32 * scratch))
+
+    def predict(self, X: Any) -> Array:
+        """The prediction for each query or, for None, for each fitted row from the others."""
+        return self._predictions(X, [(None, self.weights)])[0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy for a classifier, and R² for a regressor."""
+        return self._scores([self.predict(X)], y, sample_weight)[0]
+
+    def _scores(self, predictions: Sequence[Array], y: Any, sample_weight: Any) -> list[float]:
+        y = on_host(as_labels(y))
+        check_shape(y, predictions[0].shape[0])
+        weights = None if sample_weight is None else read_weights(sample_weight, len(y))
+        return [self._score(y, on_host(predicted), weights) for predicted in predictions]
+
+
+class KNeighborsSupervised(Supervised, KNeighborsQueries):
+    _parameter_constraints: ClassVar[dict[str, Any]] = (
+        KNeighborsQueries._parameter_constraints | Supervised._parameter_constraints
+    )
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: Any = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        temperature: float = 0.07,
+        copy: bool = True,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
+        return Nearest(max(self._request(queries, k).k for k in ks))
+
+    def score_by_k(
+        self, X: Any, y: Any, n_neighbors: Sequence[int], sample_weight: Any = None
+    ) -> dict[int, float]:
+        """`score` for each k in `n_neighbors`, all from one search."""
+        ks = list(n_neighbors)
+        if not ks:
+            raise ValueError("n_neighbors is empty.")
+        predictions = self._predictions(X, [(k, self.weights) for k in ks])
+        return dict(zip(map(int, ks), self._scores(predictions, y, sample_weight), strict=True))
+
+
+class RadiusSupervised(Supervised, RadiusQueries):
+    _parameter_constraints: ClassVar[dict[str, Any]] = (
+        RadiusQueries._parameter_constraints | Supervised._parameter_constraints
+    )
+
+    def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
+        return self._within()

@@ -1,0 +1,76 @@
+"""From neighbours to predictions. Sums run in a fixed order, so a tied vote is tied on every backend."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .._arrays.core import Array, cast, namespace
+from .._arrays.functions import arange, divide, ordered_sum, sum_by_label, take_rows
+from .._arrays.memory import join
+from .._arrays.transfer import move, to_host
+
+
+@np.errstate(divide="ignore", over="ignore", invalid="ignore")
+def neighbor_weights(distances: Array, rule: str | None, temperature: float, shares: Array | None) -> Array:
+    """(queries, k) float64 weights by a named rule, times `shares`. A share of 0 removes a neighbour."""
+    xp = namespace(distances)
+    if rule in (None, "uniform"):
+        return xp.ones_like(distances) if shares is None else shares
+    if shares is not None:
+        distances = xp.where(shares > 0, distances, xp.inf)
+    if rule == "softmax":  # measured from the nearest, so that nothing overflows
+        weights = xp.exp((xp.min(distances, axis=1, keepdims=True) - distances) / temperature)
+    else:
+        weights = 1.0 / distances
+        touching = weights > 1e300  # these take the whole vote, as in scikit-learn
+        weights = xp.where(xp.any(touching, axis=1, keepdims=True), cast(touching, "float64"), weights)
+    return weights if shares is None else xp.where(shares > 0, weights * shares, 0.0)
+
+
+def winners(labels: Array, weights: Array, n_classes: int) -> Array:
+    """The label with the most weight in each row. A tie goes to the smallest."""
+    xp, k = namespace(labels), labels.shape[1]
+    if n_classes <= k * k:
+        return xp.astype(xp.argmax(sum_by_label(labels, weights, n_classes), axis=1), xp.int64)
+    # With many classes, only the k labels present are counted: each under the first place it has.
+    place = xp.argmax(cast(labels[:, :, None] == labels[:, None, :], "int8"), axis=2)
+    totals = sum_by_label(xp.astype(place, xp.int64), weights, k)
+    return xp.min(xp.where(totals == xp.max(totals, axis=1, keepdims=True), labels, n_classes), axis=1)
+
+
+@np.errstate(invalid="ignore")
+def probabilities(labels: Array, weights: Array, n_classes: int) -> Array:
+    """Each label's share of the weight. NaN for a row with none."""
+    return divide(sum_by_label(labels, weights, n_classes), ordered_sum(weights)[:, None])
+
+
+@np.errstate(invalid="ignore")
+def average(targets: Array, weights: Array) -> Array:
+    """The weighted mean of (queries, k, outputs) targets. NaN for a row with no weight."""
+    xp = namespace(weights)
+    # Weights of at most 1 cannot overflow the products, and a sole neighbour's target comes back exactly.
+    weights = divide(weights, xp.max(xp.abs(weights), axis=1, keepdims=True))
+    terms = xp.permute_dims(cast(targets, "float64"), (0, 2, 1)) * weights[:, None, :]
+    return divide(ordered_sum(terms), ordered_sum(weights)[:, None])
+
+
+def over_ragged(reduce: Callable[..., Sequence[Array]], counts: Array, flats: Sequence[Array]) -> list[Array]:
+    """Runs a (queries, k) function on flat neighbour lists, padded in groups of similar length.
+
+    `reduce` gets a float64 mask that is 0 on the padding, and then the padded `flats`.
+    """
+    xp, sizes = namespace(counts), to_host(counts)
+    starts = np.cumsum(sizes) - sizes
+    flats = [
+        join([flat, xp.zeros((1, *flat.shape[1:]), dtype=flat.dtype, device=flat.device)]) for flat in flats
+    ]
+    groups = np.frexp(sizes)[1]
+    results = []
+    for group in np.unique(groups):
+        members = groups == group
+        steps = arange(max(1, int(sizes[members].max())), counts)
+        real = steps < move(sizes[members], counts)[:, None]
+        positions = xp.where(real, move(starts[members], counts)[:, None] + steps, int(sizes.sum()))
+        results.append(reduce(cast(real, "float64"), *(take_rows(flat, positions) for flat in flats)))
+    back = move(np.argsort(np.argsort(groups, kind="stable")), counts)
+    return [take_rows(join(parts), back) for parts in zip(*results, strict=True)]

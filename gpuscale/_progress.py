@@ -1,0 +1,46 @@
+"""Progress bars for long calls."""
+
+import sys
+import time
+from types import TracebackType
+from typing import Any, Self
+
+from . import _config
+
+_QUIET_SECONDS = 2.0
+
+
+class Progress:
+    """Counts work done, and draws a bar once the call has proved slow."""
+
+    def __init__(self, total: int | None, unit: str) -> None:
+        self._total, self._unit = total, unit
+        self._done = 0
+        self._started = time.monotonic()
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def advance(self, count: int) -> None:
+        self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
+        elif self._is_due():
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=self._total, initial=self._done, unit=f" {self._unit}", desc="gpuscale")
+
+    def _is_due(self) -> bool:
+        wanted = _config.current().progress
+        if wanted != "auto":
+            return bool(wanted)
+        if time.monotonic() - self._started < _QUIET_SECONDS or self._done == self._total:
+            return False
+        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,1 @@
+"""The scalers: parameters, validation and fitted attributes."""

@@ -1,0 +1,173 @@
+"""What all scalers share: reading input, and choosing the output's dtype and place."""
+
+from numbers import Integral
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+
+from .._arrays.core import (
+    FLOATS,
+    Array,
+    dtype_in,
+    dtype_name,
+    float_dtype,
+    held_as,
+    is_array,
+    is_dask,
+    is_mutable,
+    is_traced,
+    namespace,
+    place,
+)
+from .._blocks import reduce
+from .._blocks.transform import Step, transform
+from .._estimator import Estimator, describe_column
+from .._inputs import check_not_empty, is_frame, is_store, read, read_weights, wrong_dimensions
+from .._ops.moments import Moments
+
+
+class Scaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
+    copy: bool
+    feature_axis: int
+    dtype: Any
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "copy": ["boolean"],
+        "feature_axis": [Integral],
+        "dtype": "no_validation",
+    }
+
+    def _step(self, inverse: bool, dtype: str) -> Step:
+        raise NotImplementedError
+
+    def _trace(self, X: Array, inverse: bool, axis: int, dtype: str) -> Array:
+        """`_step` for an array that autograd or a compiler follows."""
+        raise NotImplementedError
+
+    def _expected_width(self) -> int | None:
+        """The number of features, or None if any will do. Raises if the scaler must be fitted first."""
+        raise NotImplementedError
+
+    def _check_parameters(self) -> None:
+        self._validate_params()
+        if self.dtype is not None:
+            _float_name(self.dtype)
+
+    def _axis(self, data: Array) -> int:
+        ndim = len(data.shape)
+        if ndim < 2:
+            raise wrong_dimensions(data)
+        if not -ndim <= self.feature_axis < ndim:
+            raise ValueError(
+                f"feature_axis={self.feature_axis} is out of range for X with {ndim} dimensions."
+            )
+        return self.feature_axis % ndim
+
+    def _measure(self, X: Any, data: Array, sample_weight: Any = None) -> Moments:
+        """The statistics of `data`, which was read from X."""
+        axis = self._axis(data)
+        check_not_empty(data, axis, type(self).__name__)
+        weights = None if sample_weight is None else read_weights(sample_weight, data.shape[axis == 0])
+        moments = reduce.measure(data, axis, weights)
+        infinite = (moments.low == -np.inf) | (moments.high == np.inf)
+        if infinite.any():
+            raise ValueError(f"Input X contains infinity in {describe_column(X, int(infinite.argmax()))}.")
+        return moments
+
+    def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
+        width = self._expected_width()
+        traced = type(X) is not np.ndarray and is_traced(X)
+        data = X if traced else read(X)
+        if not traced and (not inverse or is_frame(X)):
+            self._check_names(X)
+        if len(data.shape) == 1 and (traced or width == 1 or (width is None and self._maps_any_vector())):
+            # A target, or under vmap one sample.
+            as_rows = (slice(None), None) if width == 1 else (None, slice(None))
+            data = data if is_array(data) or traced or is_dask(data) else np.asarray(data)
+            if out is not None:
+                _check_out(out, data)
+            result = self._map_array(
+                data[as_rows], 1, width, inverse, traced, copy, None if out is None else out[as_rows]
+            )
+            return out if out is not None else result[:, 0] if width == 1 else result[0, :]
+        return self._map_array(data, self._axis(data), width, inverse, traced, copy, out)
+
+    def _maps_any_vector(self) -> bool:
+        return False
+
+    def _map_array(
+        self,
+        data: Array,
+        axis: int,
+        width: int | None,
+        inverse: bool,
+        traced: bool,
+        copy: bool | None,
+        out: Any,
+    ) -> Array:
+        self._check_width(data.shape[axis], width)
+        check_not_empty(data, axis, type(self).__name__)
+        if traced:
+            if out is not None:
+                raise ValueError("out= cannot be used on an array that is traced or needs gradients.")
+            if dtype_name(data.dtype).startswith("complex"):
+                raise ValueError("Complex data not supported.")
+            return self._trace(data, inverse, axis, self._output_dtype(data, inverse, None))
+        if out is not None:
+            _check_out(out, data)
+        dtype = self._output_dtype(data, inverse, out)
+        if out is None and not (self.copy if copy is None else copy) and _can_overwrite(data, dtype):
+            out = data
+        return transform(data, self._step(inverse, dtype), axis, dtype, out)
+
+    def _output_dtype(self, data: Array, inverse: bool, out: Array | None) -> str:
+        if out is not None:
+            name = _float_name(out.dtype)
+            if not inverse and self.dtype is not None and name != _float_name(self.dtype):
+                raise ValueError(
+                    f"out has dtype {name}, but this scaler has dtype={_float_name(self.dtype)}."
+                )
+            return name
+        if self.dtype is None:
+            return float_dtype(data)
+        if inverse:  # raw values may not fit the 16 bits that were chosen for scaled ones
+            return "float64" if float_dtype(data) == "float64" else "float32"
+        name = _float_name(self.dtype)
+        in_memory = is_traced(data) or is_array(data)
+        if in_memory and (dtype_in(namespace(data), name) is None or held_as(name, data) != name):
+            raise ValueError(f"dtype={name} is not available for this kind of array on its device.")
+        return name
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = (
+            ["float64", "float32", "float16"] if self.dtype is None else []
+        )
+        return tags
+
+
+def _float_name(dtype: Any) -> str:
+    try:
+        name = dtype_name(dtype)
+    except TypeError:
+        name = repr(dtype)
+    if name not in FLOATS:
+        raise ValueError(f"The output's dtype must be one of {', '.join(FLOATS)}, not {name}.")
+    return name
+
+
+def _can_overwrite(data: Array, dtype: str) -> bool:
+    return is_array(data) and dtype_name(data.dtype) == dtype and is_mutable(data)
+
+
+def _check_out(out: Array, data: Array) -> None:
+    if not (is_array(out) or is_store(out)) or not is_mutable(out) or is_traced(out):
+        raise ValueError("out must be an array or a store that can be written to.")
+    if tuple(out.shape) != tuple(data.shape):
+        raise ValueError(f"out has shape {tuple(out.shape)}, but X has shape {tuple(data.shape)}.")
+    places = [place(each) if is_array(each) else "numpy" for each in (out, data)]
+    if places[0] != places[1]:
+        raise ValueError(f"out must be of the same kind and on the same device as X, but they are {places}.")

@@ -1,0 +1,103 @@
+"""Scaling in one call. These fit on what they are given, so use a scaler when there is a test set."""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays.core import Array, float_dtype, is_array, is_traced
+from .._arrays.memory import join, spans, tile_size
+from .._arrays.workspace import Workspace
+from .._inputs import read, wrong_dimensions
+from .._kernels.portable.norms import lengths
+from .affine import or_one
+from .base import Scaler
+from .maxabs import MaxAbsScaler
+from .minmax import MinMaxScaler
+from .normalizer import Normalizer
+from .robust import RobustScaler
+from .standard import StandardScaler
+
+
+def _check_axis(data: Array, axis: int) -> None:
+    if axis not in (0, 1):
+        raise ValueError(f"The 'axis' parameter must be 0 or 1, not {axis!r}.")
+    if len(data.shape) != 2:
+        raise wrong_dimensions(data)
+
+
+def _scale(scaler: Scaler, X: Any, axis: int) -> Array:
+    data = read(X)
+    if len(data.shape) == 1 and axis == 0:
+        return _scale(scaler, data[:, None], axis)[:, 0]
+    _check_axis(data, axis)
+    scaler.feature_axis = 1 - axis
+    return scaler.fit(data)._map(data, False, None, None)
+
+
+def scale(
+    X: Any, *, axis: int = 0, with_mean: bool = True, with_std: bool = True, copy: bool = True
+) -> Array:
+    """`StandardScaler` on each column, or with axis=1 on each row.
+
+    >>> scale([1.0, 3.0]).tolist()
+    [-1.0, 1.0]
+    """
+    return _scale(StandardScaler(with_mean=with_mean, with_std=with_std, copy=copy), X, axis)
+
+
+def minmax_scale(
+    X: Any, feature_range: tuple[float, float] = (0, 1), *, axis: int = 0, copy: bool = True
+) -> Array:
+    """`MinMaxScaler` on each column, or with axis=1 on each row."""
+    return _scale(MinMaxScaler(feature_range, copy=copy), X, axis)
+
+
+def maxabs_scale(X: Any, *, axis: int = 0, copy: bool = True) -> Array:
+    """`MaxAbsScaler` on each column, or with axis=1 on each row."""
+    return _scale(MaxAbsScaler(copy=copy), X, axis)
+
+
+def robust_scale(
+    X: Any,
+    *,
+    axis: int = 0,
+    with_centering: bool = True,
+    with_scaling: bool = True,
+    quantile_range: tuple[float, float] = (25.0, 75.0),
+    copy: bool = True,
+    unit_variance: bool = False,
+) -> Array:
+    """`RobustScaler` on each column, or with axis=1 on each row."""
+    scaler = RobustScaler(
+        with_centering=with_centering,
+        with_scaling=with_scaling,
+        quantile_range=quantile_range,
+        copy=copy,
+        unit_variance=unit_variance,
+    )
+    return _scale(scaler, X, axis)
+
+
+def normalize(
+    X: Any, norm: str = "l2", *, axis: int = 1, copy: bool = True, return_norm: bool = False
+) -> Any:
+    """`Normalizer` on each row, or with axis=0 on each column.
+
+    `return_norm` also returns what each was divided by: its norm, or 1 where that is 0.
+    """
+    data = X if is_traced(X) else read(X)
+    _check_axis(data, axis)
+    normalizer = Normalizer(norm, copy=copy, feature_axis=axis)
+    normalizer._check_parameters()
+    divisors = _divisors(data, norm, axis) if return_norm else None  # before copy=False overwrites the data
+    scaled = normalizer._map(data, False, None, None)
+    return (scaled, divisors) if return_norm else scaled
+
+
+def _divisors(data: Array, norm: str, axis: int) -> Array:
+    with Workspace(data if is_array(data) else np.asarray(data)) as space:
+        rows = space.array if axis == 1 else space.array.T
+        step = tile_size(rows, bytes_each=48) // max(1, rows.shape[1])
+        found = join([lengths(rows[span, :], norm) for span in spans(rows.shape[0], step)])
+        dtype = float_dtype(data)
+        return space.export(or_one(found), dtype if dtype == "float64" else "float32")

@@ -1,0 +1,55 @@
+"""A largest magnitude of 1 for every feature."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .._ops.moments import Moments
+from .._ops.scaling import Recipe
+from .affine import IncrementalScaler, or_one
+from .base import Scaler
+
+
+class MaxAbsScaler(IncrementalScaler):
+    """Divide each feature by its largest magnitude, so that zeros stay zero.
+
+    >>> MaxAbsScaler().fit_transform([[-4.0], [0.0], [2.0]]).tolist()
+    [[-1.0], [0.0], [0.5]]
+
+    Parameters
+    ----------
+    copy : bool
+        False scales in place where the input allows it.
+    clip : bool
+        Whether `transform` holds new data between -1 and 1.
+    feature_axis : int
+        The axis of the features. All the others hold samples.
+    dtype : float dtype or None
+        The dtype that `transform` returns. None keeps a float input's own.
+
+    Attributes
+    ----------
+    max_abs_, scale_ : NumPy float64 arrays
+        `scale_` is 1 for a feature of zeros.
+    n_samples_seen_, n_features_in_, feature_names_in_
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {**Scaler._parameter_constraints, "clip": ["boolean"]}
+    _recipe_attributes = ("scale_",)
+    _recipe_parameters = ("clip",)
+
+    def __init__(
+        self, *, copy: bool = True, clip: bool = False, feature_axis: int = -1, dtype: Any = None
+    ) -> None:
+        self.copy = copy
+        self.clip = clip
+        self.feature_axis = feature_axis
+        self.dtype = dtype
+
+    def _publish(self, moments: Moments) -> None:
+        self.n_samples_seen_ = moments.samples
+        self.max_abs_ = np.maximum(abs(moments.minimum), abs(moments.maximum))
+        self.scale_ = or_one(self.max_abs_)
+
+    def _recipe(self) -> Recipe:
+        return Recipe(0.0, self.scale_, clip=(-1.0, 1.0) if self.clip else None)

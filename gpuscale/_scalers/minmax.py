@@ -1,0 +1,111 @@
+"""A given range for every feature."""
+
+import math
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .._arrays.core import Array
+from .._ops.moments import Moments
+from .._ops.scaling import Recipe
+from .affine import IncrementalScaler, or_one, read_constants
+from .base import Scaler
+
+
+class MinMaxScaler(IncrementalScaler):
+    """Map each feature's minimum and maximum to the ends of `feature_range`.
+
+    >>> MinMaxScaler().fit_transform([[2.0], [3.0], [6.0]]).tolist()
+    [[0.0], [0.25], [1.0]]
+
+    Parameters
+    ----------
+    feature_range : (low, high)
+    copy : bool
+        False scales in place where the input allows it.
+    clip : bool
+        Whether `transform` holds new data inside `feature_range`.
+    feature_axis : int
+        The axis of the features. All the others hold samples.
+    dtype : float dtype or None
+        The dtype that `transform` returns. None keeps a float input's own.
+
+    Attributes
+    ----------
+    data_min_, data_max_ : NumPy float64 arrays
+    data_range_, scale_, min_ : read-only, derived from those two
+    n_samples_seen_, n_features_in_, feature_names_in_
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **Scaler._parameter_constraints,
+        "feature_range": [tuple, list],
+        "clip": ["boolean"],
+    }
+    _recipe_attributes = ("data_min_", "data_max_", "feature_range")
+    _recipe_parameters = ("clip",)
+
+    def __init__(
+        self,
+        feature_range: tuple[float, float] = (0, 1),
+        *,
+        copy: bool = True,
+        clip: bool = False,
+        feature_axis: int = -1,
+        dtype: Any = None,
+    ) -> None:
+        self.feature_range = feature_range
+        self.copy = copy
+        self.clip = clip
+        self.feature_axis = feature_axis
+        self.dtype = dtype
+
+    @classmethod
+    def from_range(cls, low: Any, high: Any, **parameters: Any) -> Self:
+        """A scaler for a known range: one for each feature, or one for any number of features."""
+        scaler = cls(**parameters)
+        scaler._check_parameters()
+        scaler.data_min_, scaler.data_max_ = read_constants(low=low, high=high)
+        if (scaler.data_min_ > scaler.data_max_).any():
+            raise ValueError("low must not be above high.")
+        if scaler.data_min_.size > 1:
+            scaler.n_features_in_ = scaler.data_min_.size
+        return scaler
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "data_min_" in self.__dict__
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        ends = self.feature_range
+        if (
+            len(ends) != 2
+            or not all(isinstance(end, Real) for end in ends)
+            or not math.isfinite(ends[1] - ends[0])
+        ):
+            raise ValueError(f"feature_range must be two finite numbers, not {ends!r}.")
+        if ends[0] >= ends[1]:
+            raise ValueError(f"Minimum of desired feature range must be smaller than maximum. Got {ends}.")
+
+    def _publish(self, moments: Moments) -> None:
+        self.n_samples_seen_ = moments.samples
+        self.data_min_, self.data_max_ = moments.minimum, moments.maximum
+
+    @property
+    def data_range_(self) -> Array:
+        with np.errstate(over="ignore"):
+            return self.data_max_ - self.data_min_
+
+    @property
+    def scale_(self) -> Array:
+        return (self.feature_range[1] - self.feature_range[0]) / or_one(self.data_range_)
+
+    @property
+    def min_(self) -> Array:
+        return self.feature_range[0] - self.data_min_ * self.scale_
+
+    def _recipe(self) -> Recipe:
+        ends = float(self.feature_range[0]), float(self.feature_range[1])
+        low, high = np.asarray(self.data_min_, dtype=np.float64), np.asarray(self.data_max_, dtype=np.float64)
+        return Recipe(low, or_one(high - low), ends, ends if self.clip else None, high / 2 - low / 2)

@@ -1,0 +1,74 @@
+"""Unit length for every sample."""
+
+from functools import partial
+from typing import Any, ClassVar, Self
+
+from sklearn.utils._param_validation import StrOptions
+
+from .._arrays.core import Array
+from .._blocks.transform import Step
+from .._inputs import read
+from .._ops.scaling import apply_norm, trace_norm
+from .base import Scaler
+
+_NORMS = ("l1", "l2", "max")
+
+
+class Normalizer(Scaler):
+    """Divide each sample by its norm, which keeps only its direction. It needs no fitting.
+
+    >>> Normalizer().transform([[3.0, 4.0], [0.0, 0.0]]).tolist()
+    [[0.6, 0.8], [0.0, 0.0]]
+
+    Parameters
+    ----------
+    norm : "l1", "l2" or "max"
+    copy : bool
+        False scales in place where the input allows it.
+    feature_axis : int
+        The axis along which norms are taken.
+    dtype : float dtype or None
+        The dtype that `transform` returns. None keeps a float input's own.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **Scaler._parameter_constraints,
+        "norm": [StrOptions(set(_NORMS))],
+    }
+
+    def __init__(
+        self, norm: str = "l2", *, copy: bool = True, feature_axis: int = -1, dtype: Any = None
+    ) -> None:
+        self.norm = norm
+        self.copy = copy
+        self.feature_axis = feature_axis
+        self.dtype = dtype
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Check X and remember its columns."""
+        self._check_parameters()
+        self._record_columns(X, len(self._measure(X, read(X)).weight))
+        return self
+
+    def transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
+        """Scale each sample of X. NaN and infinity stay as they are, and do not count towards the norm.
+
+        `copy=False` overwrites X where that is possible. `out` is an array or a store to write to.
+        """
+        if self.norm not in _NORMS:
+            self._check_parameters()
+        return self._map(X, False, copy, out)
+
+    def _expected_width(self) -> int | None:
+        return getattr(self, "n_features_in_", None)
+
+    def _step(self, inverse: bool, dtype: str) -> Step:
+        return partial(apply_norm, norm=self.norm)
+
+    def _trace(self, X: Array, inverse: bool, axis: int, dtype: str) -> Array:
+        return trace_norm(X, axis, dtype, self.norm)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        return tags

@@ -1,0 +1,109 @@
+"""Median and quantile range, which outliers do not move."""
+
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._blocks.quantiles import exact_quantiles
+from .._inputs import read
+from .._ops.scaling import Recipe
+from .base import Scaler
+from .outliers import CentringScaler
+
+
+class RobustScaler(CentringScaler):
+    """Subtract each feature's median and divide by its interquartile range.
+
+    >>> RobustScaler().fit_transform([[1.0], [2.0], [3.0], [4.0], [100.0]]).tolist()
+    [[-1.0], [-0.5], [0.0], [0.5], [48.5]]
+
+    Parameters
+    ----------
+    with_centering, with_scaling : bool
+        Whether to subtract the median, and whether to divide by the range.
+    quantile_range : (low, high), in percent
+    copy : bool
+        False scales in place where the input allows it.
+    unit_variance : bool
+        Whether to size the range so that normal data gets variance 1.
+    feature_axis : int
+        The axis of the features. All the others hold samples.
+    dtype : float dtype or None
+        The dtype that `transform` returns. None keeps a float input's own.
+
+    Attributes
+    ----------
+    center_, scale_ : NumPy float64 arrays, or None where switched off
+        An empty range counts as 1.
+    n_features_in_, feature_names_in_
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **Scaler._parameter_constraints,
+        "with_centering": ["boolean"],
+        "with_scaling": ["boolean"],
+        "quantile_range": [tuple, list],
+        "unit_variance": ["boolean"],
+    }
+    _recipe_attributes = ("center_", "scale_")
+    _recipe_parameters = ("with_centering", "with_scaling")
+    _half_scale: Any = None
+
+    def __init__(
+        self,
+        *,
+        with_centering: bool = True,
+        with_scaling: bool = True,
+        quantile_range: tuple[float, float] = (25.0, 75.0),
+        copy: bool = True,
+        unit_variance: bool = False,
+        feature_axis: int = -1,
+        dtype: Any = None,
+    ) -> None:
+        self.with_centering = with_centering
+        self.with_scaling = with_scaling
+        self.quantile_range = quantile_range
+        self.copy = copy
+        self.unit_variance = unit_variance
+        self.feature_axis = feature_axis
+        self.dtype = dtype
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        ends = self.quantile_range
+        if (
+            len(ends) != 2
+            or not all(isinstance(end, Real) for end in ends)
+            or not 0 <= ends[0] <= ends[1] <= 100
+        ):
+            raise ValueError(f"Invalid quantile range: {ends}")
+        if self.unit_variance and self.with_scaling and not 0 < ends[0] < ends[1] < 100:
+            raise ValueError(f"unit_variance needs a quantile range with 0 < low < high < 100, not {ends}.")
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find each feature's exact median and quantiles in X, skipping NaN."""
+        self._check_parameters()
+        data = read(X)
+        moments = self._measure(X, data)
+        first, last = (end / 100 for end in self.quantile_range)
+        low, median, high = exact_quantiles(data, self._axis(data), [first, 0.5, last], moments)
+        self._record_columns(X, len(median))
+        self.center_ = median if self.with_centering else None
+        self.scale_ = self._half_scale = None
+        if self.with_scaling:
+            normal_range = ndtri(last) - ndtri(first) if self.unit_variance else 1.0
+            with np.errstate(over="ignore"):
+                self.scale_ = np.where(high == low, 1.0, high - low) / normal_range
+                self._half_scale = (high / 2 - low / 2) / normal_range
+        return self
+
+    def _recipe(self) -> Recipe:
+        centre, spread = (
+            self.center_ if self.with_centering else 0.0,
+            self.scale_ if self.with_scaling else 1.0,
+        )
+        if centre is None or spread is None:
+            raise ValueError("with_centering or with_scaling was switched on after fitting. Fit again.")
+        return Recipe(centre, spread, half_spread=self._half_scale)
