@@ -1,6 +1,8 @@
 """Fast feature scalers and exact k-nearest neighbours for NumPy, CuPy, torch and JAX arrays."""
 
 from ._config import config_context, get_config, set_config
+from ._explore.describe import describe
+from ._io.files import load, save
 from ._kernels.dispatch import record_kernels
 from ._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
 from ._neighbors.functions import knn, pairwise_distances
@@ -12,12 +14,15 @@ from ._scalers.minmax import MinMaxScaler
 from ._scalers.normalizer import Normalizer
 from ._scalers.robust import RobustScaler
 from ._scalers.standard import StandardScaler
+from ._selection.estimators import KNeighborsClassifierCV, KNeighborsRegressorCV
 
 __version__ = "0.1.0"
 
 __all__ = [
     "KNeighborsClassifier",
+    "KNeighborsClassifierCV",
     "KNeighborsRegressor",
+    "KNeighborsRegressorCV",
     "KNeighborsTransformer",
     "MaxAbsScaler",
     "MinMaxScaler",
@@ -28,14 +33,17 @@ __all__ = [
     "RobustScaler",
     "StandardScaler",
     "config_context",
+    "describe",
     "get_config",
     "knn",
+    "load",
     "maxabs_scale",
     "minmax_scale",
     "normalize",
     "pairwise_distances",
     "record_kernels",
     "robust_scale",
+    "save",
     "scale",
     "set_config",
 ]

@@ -74,15 +74,19 @@ def along(axis: int, ndim: int, span: slice) -> tuple[slice, ...]:
     return tuple(span if each == axis else slice(None) for each in range(ndim))
 
 
-def empty_like_host(x: Array, dtype: str) -> Array:
-    """As numpy.empty_like, but aligned so that JAX can adopt it without a copy."""
-    size = x.size * np.dtype(dtype).itemsize
-    if size < MIB:
-        return np.empty_like(x, dtype=dtype, subok=False)
+def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
+    """As numpy.empty, but starting on a cache line, so that JAX can adopt it without a copy."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + 64, np.uint8)
-    flat = raw[-raw.ctypes.data % 64 :][:size].view(dtype)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def empty_like_host(x: Array, dtype: str) -> Array:
+    """As numpy.empty_like, and aligned if it is large."""
+    if x.size < 2**17:
+        return np.empty_like(x, dtype, subok=False)
     order = memory_order(x)
-    return flat.reshape([x.shape[axis] for axis in order]).transpose(np.argsort(order))
+    return aligned_empty([x.shape[axis] for axis in order], dtype).transpose(np.argsort(order))
 
 
 def memory_order(x: Array) -> list[int]:

@@ -1,5 +1,6 @@
 """Asking a fitted model for neighbours, as arrays or as a graph."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
@@ -51,8 +52,17 @@ def listing(corpus: Corpus, queries: Array | None, request: Nearest | Within, wi
     )
 
 
+def all_on_host(arrays: Sequence[Array]) -> list[Array]:
+    """As NumPy. Lazy arrays are computed together, so that they share their search."""
+    if is_dask(arrays[0]):
+        import dask
+
+        arrays = dask.compute(*arrays)
+    return list(map(to_host, arrays))
+
+
 def on_host(array: Array) -> Array:
-    return to_host(array.compute() if is_dask(array) else array)
+    return all_on_host([array])[0]
 
 
 def _wants_distances(mode: str) -> bool:
@@ -100,7 +110,7 @@ class KNeighborsQueries(NeighborsBase):
     ) -> Any:
         """`kneighbors` as a SciPy CSR matrix, on the host, of ones or of distances."""
         if _wants_distances(mode):
-            distances, rows = map(on_host, self.kneighbors(X, n_neighbors))
+            distances, rows = all_on_host(self.kneighbors(X, n_neighbors))
         else:
             distances, rows = None, on_host(self.kneighbors(X, n_neighbors, return_distance=False))
         return _graph(np.arange(0, rows.size + 1, rows.shape[1]), rows, distances, self.n_samples_fit_)

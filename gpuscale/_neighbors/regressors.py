@@ -53,9 +53,12 @@ class Regressor(RegressorMixin, Supervised):
         return self._predict(queries, variants, _tally, present, outputs, outputs * most)
 
     def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
-        return float(
-            r2_score(y.astype(np.float64), predicted.astype(np.float64), sample_weight=sample_weight)
-        )
+        y = read(y, "y").astype(np.float64)
+        if y.shape == predicted.shape and sample_weight is None:  # r2_score takes longer than a small search
+            residual, total = (((y - guess) ** 2).sum(axis=0) for guess in (predicted, y.mean(axis=0)))
+            if np.all((total > 0) & np.isfinite(residual)):
+                return float(np.mean(1 - residual / total))
+        return float(r2_score(y, predicted.astype(np.float64), sample_weight=sample_weight))
 
 
 class KNeighborsRegressor(Regressor, KNeighborsSupervised):

@@ -15,7 +15,7 @@ from .._inputs import read, read_weights
 from .._ops import voting
 from .._ops.requests import Nearest, Request
 from .base import NeighborsBase
-from .queries import KNeighborsQueries, RadiusQueries, on_host, split
+from .queries import KNeighborsQueries, RadiusQueries, all_on_host, on_host, split
 from .targets import as_labels, check_shape
 
 Weights: TypeAlias = str | Callable[[Any], Any] | None
@@ -166,7 +166,7 @@ class Supervised(NeighborsBase):
         y = on_host(as_labels(y))
         check_shape(y, predictions[0].shape[0])
         weights = None if sample_weight is None else read_weights(sample_weight, len(y))
-        return [self._score(y, on_host(predicted), weights) for predicted in predictions]
+        return [self._score(y, predicted, weights) for predicted in all_on_host(predictions)]
 
 
 class KNeighborsSupervised(Supervised, KNeighborsQueries):

@@ -1,6 +1,7 @@
 """A given range for every feature."""
 
 import math
+import sys
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -108,4 +109,8 @@ class MinMaxScaler(IncrementalScaler):
     def _recipe(self) -> Recipe:
         ends = float(self.feature_range[0]), float(self.feature_range[1])
         low, high = np.asarray(self.data_min_, dtype=np.float64), np.asarray(self.data_max_, dtype=np.float64)
-        return Recipe(low, or_one(high - low), ends, ends if self.clip else None, high / 2 - low / 2)
+        half = high / 2 - low / 2
+        # Where the difference would overflow, it is marked as infinite without being worked out.
+        huge = half > sys.float_info.max / 2
+        spread = np.where(huge, np.inf, high - np.where(huge, 0.0, low))
+        return Recipe(low, or_one(spread), ends, ends if self.clip else None, half)

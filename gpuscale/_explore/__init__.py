@@ -1,0 +1,1 @@
+"""Seeing what scaling does to a data set."""

@@ -1,0 +1,162 @@
+"""Python values as JSON that refers to tensors. Anything but a JSON value is an object with a "kind"."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+
+from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, is_array
+from .._arrays.transfer import to_host
+from . import models
+
+_SPLITTERS = {
+    name: getattr(model_selection, name)
+    for name in (
+        *("KFold", "GroupKFold", "StratifiedKFold", "StratifiedGroupKFold", "RepeatedKFold"),
+        *("RepeatedStratifiedKFold", "ShuffleSplit", "GroupShuffleSplit", "StratifiedShuffleSplit"),
+        *(
+            "LeaveOneOut",
+            "LeavePOut",
+            "LeaveOneGroupOut",
+            "LeavePGroupsOut",
+            "TimeSeriesSplit",
+            "PredefinedSplit",
+        ),
+    )
+}
+
+
+def _stored_as(dtype: Any) -> Any:
+    """safetensors has no dates, and no bfloat16 for NumPy."""
+    return np.dtype(f"u{dtype.itemsize}") if dtype.kind in "mM" or dtype.name == "bfloat16" else dtype
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.tensors: dict[str, Array] = {}
+
+    def fitted_model(self, model: Any) -> Any:
+        if not isinstance(model, BaseEstimator):
+            raise TypeError(
+                f"save takes a model and then a path, but got a {type(model).__name__} as the model."
+            )
+        encoded = self._encode(model, type(model).__name__)
+        models.check_fitted(model)
+        return encoded
+
+    def _encode(self, value: Any, name: str) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"kind": "float", "value": repr(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self._encode(item, name) for item in value]
+        if isinstance(value, tuple):
+            return {"kind": "tuple", "items": self._encode(list(value), name)}
+        if isinstance(value, range):
+            return {"kind": "range", "items": [value.start, value.stop, value.step]}
+        if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            return {"kind": "dict", "items": self._fields(value, name)}
+        if is_array(value):
+            return self._array(to_host(value), name)
+        return self._object(value, name)
+
+    def _fields(self, fields: dict[str, Any], name: str) -> dict[str, Any]:
+        return {key: self._encode(value, f"{name}.{key}") for key, value in fields.items()}
+
+    def _array(self, array: Array, name: str) -> Any:
+        if array.dtype.kind in "OUST":
+            items = array.ravel().tolist()
+            items = [item.decode("latin-1") for item in items] if array.dtype.kind == "S" else items
+            dtype = array.dtype.str if array.dtype.kind in "US" else "object"
+            return {
+                "kind": "list array",
+                "dtype": dtype,
+                "shape": list(array.shape),
+                "items": self._encode(items, name),
+            }
+        dtype = dtype_name(array.dtype)
+        if dtype not in FLOATS + INTEGERS and array.dtype.kind not in "mM":
+            raise TypeError(f"{name} cannot be saved: it has dtype {dtype}.")
+        key = f"{len(self.tensors)}:{name}"
+        array = np.asarray(array, dtype, order="C")  # safetensors silently garbles any other order
+        self.tensors[key] = array.view(_stored_as(array.dtype))
+        return {"kind": "tensor", "key": key, "dtype": dtype}
+
+    def _object(self, value: Any, name: str) -> Any:
+        kind = type(value).__name__
+        if type(value) is Pipeline:
+            return {
+                "kind": "pipeline",
+                "steps": [[label, self._encode(step, label)] for label, step in value.steps],
+            }
+        if _SPLITTERS.get(kind) is type(value):
+            held = vars(value) | getattr(value, "cvargs", {})
+            parameters = {key: held[key] for key in inspect.signature(type(value)).parameters}
+            return {"kind": "splitter", "class": kind, "parameters": self._fields(parameters, name)}
+        if models.CLASSES.get(kind) is not type(value):
+            what = "a function" if inspect.isroutine(value) else f"a {type(value).__module__}.{kind}"
+            raise TypeError(
+                f"{name} cannot be saved: it is {what}, and a file holds only gpuscale's models and data."
+            )
+        return {
+            "kind": "estimator",
+            "class": kind,
+            "parameters": self._fields(models.parameters_of(value), name),
+            "state": self._fields(models.state_of(value), name),
+        }
+
+
+class Reader:
+    def __init__(self, tensor: Callable[[str], Array]) -> None:
+        self._tensor = tensor
+
+    def fitted_model(self, encoded: Any) -> Any:
+        if encoded["kind"] not in ("estimator", "pipeline"):
+            raise ValueError("it holds no model")
+        model = self._decode(encoded)
+        models.check_fitted(model)
+        return model
+
+    def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: self._decode(value) for key, value in fields.items()}
+
+    def _decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._decode, value))
+        if not isinstance(value, dict):
+            return value
+        match value["kind"]:
+            case "float":
+                return float(value["value"])
+            case "tuple":
+                return tuple(self._decode(value["items"]))
+            case "range":
+                return range(*value["items"])
+            case "dict":
+                return self._fields(value["items"])
+            case "tensor":
+                tensor, dtype = self._tensor(value["key"]), np.dtype(value["dtype"])
+                if tensor.dtype != _stored_as(dtype):
+                    raise ValueError(f"tensor {value['key']!r} is {tensor.dtype}, not {dtype}")
+                return tensor.view(dtype)
+            case "list array":
+                items, dtype = self._decode(value["items"]), np.dtype(value["dtype"])
+                items = [item.encode("latin-1") for item in items] if dtype.kind == "S" else items
+                return np.fromiter(items, dtype, len(items)).reshape(value["shape"])
+            case "pipeline":
+                return Pipeline([(label, self._decode(step)) for label, step in value["steps"]])
+            case "splitter":
+                return _SPLITTERS[value["class"]](**self._fields(value["parameters"]))
+            case "estimator":
+                return models.rebuild(
+                    value["class"], self._fields(value["parameters"]), self._fields(value["state"])
+                )
+        raise ValueError(f"a value has the unknown kind {value['kind']!r}")

@@ -1,0 +1,119 @@
+"""The affine map, fused with the cast and the clip."""
+
+from functools import partial
+
+import numpy as np
+
+from ..._arrays.core import Array, dtype_name
+from ..._arrays.memory import spans
+from ..contracts import Affine
+from . import threads
+from .jit import inlined, kernel, routine
+from .layout import LONG_RUN, TASK, Dense, map_dense, supported
+from .pointers import Pointer, at
+from .simd import WIDTH, Lanes, load, load_some, maximum, minimum, splat, store, store_some
+
+_DIVIDE, _GAIN, _OFFSET, _CLIP = 1, 2, 4, 8
+
+
+def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) -> Array:
+    terms = mapping.terms
+    if terms.before is not None or terms.after is not None or not supported(dtype_name(X.dtype), dtype):
+        return NotImplemented
+    return map_dense(partial(_fill, mapping), X, axis, dtype, out)
+
+
+def _fill(mapping: Affine, view: Dense, out: Array) -> None:
+    flat, _, features, inner = view
+    run = inner if inner >= LONG_RUN else 0
+    key = ("cpu", features, 0 if run else inner)
+    if key not in mapping.copies:
+        mapping.copies[key] = _plan(mapping, features, 1 if run else inner)
+    table, steps, low, high = mapping.copies[key]
+    if flat.size <= TASK // 4:
+        _map(flat, out, 0, flat.size, table, run, features, steps, low, high, np.empty(4 * WIDTH))
+        return
+
+    def map_span(span: slice) -> None:
+        _map(flat, out, span.start, span.stop, table, run, features, steps, low, high, np.empty(4 * WIDTH))
+
+    threads.each(map_span, spans(flat.size, min(TASK, -(-flat.size // threads.count()))))
+
+
+def _plan(mapping: Affine, features: int, inner: int) -> tuple[Array, int, float, float]:
+    """The four terms of consecutive elements: whole periods of them, and one vector more to wrap around."""
+    terms = mapping.terms
+    period = features * inner * (WIDTH // (features * inner) + 1)
+    table = np.empty((4, period + WIDTH))
+    for row, term in zip(table, terms[:4], strict=True):
+        if term is not None:  # a row that is never read is never paged in
+            row[:] = np.resize(np.repeat(term, inner), row.size)
+    present = (*terms[1:4], terms.clip)
+    steps = sum(
+        step for step, term in zip((_DIVIDE, _GAIN, _OFFSET, _CLIP), present, strict=True) if term is not None
+    )
+    return table, steps, *(terms.clip or (0.0, 0.0))
+
+
+@inlined
+def _evaluate(values: Lanes, terms: Pointer, pitch: int, steps: int, low: float, high: float) -> Lanes:
+    values = values - load(terms, 0)
+    if steps & _DIVIDE:
+        values = values / load(terms, pitch)
+    if steps & _GAIN:
+        values = values * load(terms, 2 * pitch)
+    if steps & _OFFSET:
+        values = values + load(terms, 3 * pitch)
+    if steps & _CLIP:
+        values = minimum(splat(high), maximum(splat(low), values))
+    return values
+
+
+@routine
+def _map_span(
+    x: Array,
+    out: Array,
+    start: int,
+    stop: int,
+    table: Pointer,
+    pitch: int,
+    period: int,
+    steps: int,
+    low: float,
+    high: float,
+) -> None:
+    phase = start % period if period > WIDTH else 0
+    whole = stop - (stop - start) % WIDTH
+    for index in range(start, whole, WIDTH):
+        store(out, index, _evaluate(load(x, index), at(table, phase), pitch, steps, low, high))
+        phase += WIDTH
+        phase -= period if phase >= period else 0
+    if whole < stop:
+        values = load_some(x, whole, stop - whole, 0.0)
+        store_some(out, whole, stop - whole, _evaluate(values, at(table, phase), pitch, steps, low, high))
+
+
+@kernel
+def _map(
+    x: Array,
+    out: Array,
+    start: int,
+    stop: int,
+    table: Array,
+    run: int,
+    features: int,
+    steps: int,
+    low: float,
+    high: float,
+    one_feature: Array,
+) -> None:
+    """`run` is the length of one feature's runs, or 0 if the table has an entry for each element."""
+    pitch = table.shape[1]
+    if run == 0:
+        _map_span(x, out, start, stop, at(table, 0), pitch, pitch - WIDTH, steps, low, high)
+        return
+    for number in range(start // run, (stop - 1) // run + 1):
+        for term in range(4):
+            store(one_feature, term * WIDTH, splat(table[term, number % features]))
+        first, last = max(start, number * run), min(stop, (number + 1) * run)
+        _map_span(x, out, first, last, at(one_feature, 0), WIDTH, WIDTH, steps, low, high)

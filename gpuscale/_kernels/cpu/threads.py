@@ -1,0 +1,66 @@
+"""One pool of threads for all kernels. Numba's own layers do not survive a fork or a second caller."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+from joblib import cpu_count
+
+from ... import _config
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(max_workers=1024, thread_name_prefix="gpuscale")  # started only as needed
+
+
+@cache
+def _cores() -> int:
+    """The cores this process may use. joblib and Dask give each worker its share through OMP_NUM_THREADS."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(int(share), cpu_count()) if share.isdigit() and int(share) > 0 else cpu_count()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_cores.cache_clear)
+
+
+def count() -> int:
+    chosen = _config.current().threads
+    if chosen is not None:
+        return chosen
+    loading = sys.modules.get("torch.utils.data")
+    return 1 if loading and loading.get_worker_info() else _cores()
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map` on all threads, this one included, so that Ctrl-C is seen between items."""
+    if len(items) == 1 or count() == 1:
+        return [function(item) for item in items]
+    waiting = list(enumerate(items))[::-1]
+    results: dict[int, Result] = {}
+
+    def work() -> None:
+        while True:
+            try:
+                position, item = waiting.pop()
+            except IndexError:
+                return
+            results[position] = function(item)
+
+    helpers = [_pool().submit(work) for _ in range(min(count(), len(items)) - 1)]
+    try:
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[position] for position in range(len(items))]

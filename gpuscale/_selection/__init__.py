@@ -1,0 +1,1 @@
+"""Choosing a scaler, metric, k and weighting by cross-validation."""

@@ -1,0 +1,253 @@
+"""The cross-validated estimators."""
+
+import time
+from collections.abc import Iterable, Sequence
+from itertools import product
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.pipeline import Pipeline
+
+from .._arrays.core import Array, is_array, is_dask
+from .._arrays.functions import take_rows
+from .._arrays.transfer import move
+from .._estimator import Estimator
+from .._inputs import read_matrix
+from .._neighbors.base import check_width_for
+from .._neighbors.classifiers import KNeighborsClassifier
+from .._neighbors.queries import on_host
+from .._neighbors.regressors import KNeighborsRegressor
+from .._neighbors.targets import as_labels, check_shape
+from .._progress import Progress
+from .._scalers.base import Scaler
+from .._scalers.names import fresh_scaler
+from .folds import score_variants
+from .results import tabulate
+
+_DEFAULT_LARGEST_K = 30
+
+
+class _Grid(NamedTuple):
+    """In the order in which GridSearchCV tries a pipeline's parameters, so that a tie goes the same way."""
+
+    metric: list[Any]
+    n_neighbors: list[int]
+    weights: list[Any]
+    scaler: list[Any]
+
+
+def _options(values: Any, name: str) -> list[Any]:
+    options = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    if not options:
+        raise ValueError(f"{name} is empty, so there is nothing to try.")
+    return options
+
+
+def _rows(data: Array, numbers: Array) -> Array:
+    return data[numbers] if is_dask(data) else take_rows(data, move(numbers, data))
+
+
+class KNeighborsCV(MultiOutputMixin, Estimator):
+    _model: ClassVar[type[KNeighborsClassifier] | type[KNeighborsRegressor]]
+
+    def __init__(
+        self,
+        *,
+        scalers: Sequence[Any] = (None, "standard", "minmax", "robust"),
+        n_neighbors: Iterable[int] | None = None,
+        metrics: Sequence[Any] = ("euclidean", "manhattan"),
+        weights: Sequence[Any] = ("uniform", "distance"),
+        cv: Any = 5,
+        scoring: Any = None,
+        p: float = 2,
+        temperature: float = 0.07,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.scalers = scalers
+        self.n_neighbors = n_neighbors
+        self.metrics = metrics
+        self.weights = weights
+        self.cv = cv
+        self.scoring = scoring
+        self.p = p
+        self.temperature = temperature
+        self.n_jobs = n_jobs
+
+    def _new_model(self, **parameters: Any) -> Any:
+        return self._model(p=self.p, temperature=self.temperature, n_jobs=self.n_jobs, **parameters)
+
+    def _folds(self, y: Array, groups: Any) -> list[tuple[Array, Array]]:
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+        groups = None if groups is None else on_host(as_labels(groups))
+        if isinstance(splitter, StratifiedKFold | StratifiedGroupKFold | RepeatedStratifiedKFold):
+            needed = splitter.get_n_splits() // getattr(splitter, "n_repeats", 1)
+            classes, counts = np.unique(y, return_counts=True)
+            if counts.min() < needed:
+                label = classes.tolist()[counts.argmin()]
+                raise ValueError(f"Class {label!r} has {counts.min()} members, too few for {needed} folds.")
+        everything = np.arange(len(y))
+        folds = [
+            (everything[train], everything[test])
+            for train, test in splitter.split(everything[:, None], y, groups)
+        ]
+        if not folds or not all(len(part) for fold in folds for part in fold):
+            raise ValueError("cv must give at least one fold, with rows both to train on and to test.")
+        return folds
+
+    def _grid(self, data: Array, smallest_fold: int) -> _Grid:
+        default = range(1, min(_DEFAULT_LARGEST_K, smallest_fold) + 1)
+        grid = _Grid(
+            _options(self.metrics, "metrics"),
+            _options(default if self.n_neighbors is None else self.n_neighbors, "n_neighbors"),
+            _options(self.weights, "weights"),
+            _options(self.scalers, "scalers"),
+        )
+        if not all(isinstance(k, Integral) and int(k) >= 1 for k in grid.n_neighbors):
+            raise ValueError(f"n_neighbors must hold positive integers, not {self.n_neighbors!r}.")
+        if max(grid.n_neighbors) > smallest_fold:
+            raise ValueError(
+                f"n_neighbors goes up to {max(grid.n_neighbors)}, but the smallest training fold has "
+                f"{smallest_fold} rows."
+            )
+        if "precomputed" in grid.metric:
+            raise ValueError("Precomputed distances cannot be scaled. Use GridSearchCV for them.")
+        for metric, rule in product(grid.metric, grid.weights):
+            model = self._new_model(metric=metric, weights=rule)
+            model._validate_params()
+            model._check_rule(rule)
+            check_width_for(model._resolve_metric(), data)
+        for scaler in map(fresh_scaler, grid.scaler):
+            if isinstance(scaler, Scaler):
+                scaler._check_parameters()
+        return grid._replace(n_neighbors=list(map(int, grid.n_neighbors)))
+
+    def _scorer(self) -> Any:
+        if self.scoring is None or (self.scoring == "accuracy" and is_classifier(self)):
+            return None
+        if not (isinstance(self.scoring, str) or callable(self.scoring)):
+            raise ValueError(f"scoring must be one name or one function, not {self.scoring!r}.")
+        return get_scorer(self.scoring)
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Score every candidate on every fold, then fit the best on all of X."""
+        data = read_matrix(X, type(self).__name__)
+        data = data if is_array(data) or is_dask(data) else np.asarray(data)
+        if y is None:
+            raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
+        targets = on_host(as_labels(y))
+        check_shape(targets, data.shape[0])
+        scorer, folds = self._scorer(), self._folds(targets, groups)
+        grid = self._grid(data, min(len(train) for train, _ in folds))
+        measured = self._cross_validate(data, targets, folds, grid, scorer)
+        candidates = [dict(zip(grid._fields, values, strict=True)) for values in product(*grid)]
+        results = tabulate(candidates, *measured.reshape(3, len(candidates), len(folds)))
+        best = int(results["rank_test_score"].argmin())
+        started = time.perf_counter()
+        chosen = dict(candidates[best])
+        scaler = fresh_scaler(chosen.pop("scaler"))
+        steps = [("scaler", "passthrough" if scaler is None else scaler), ("knn", self._new_model(**chosen))]
+        winner = Pipeline(steps).fit(X, y)
+        self._record_columns(X, data.shape[1])
+        self.refit_time_ = time.perf_counter() - started
+        self.cv_results_, self.best_index_, self.best_estimator_, self.n_splits_ = (
+            results,
+            best,
+            winner,
+            len(folds),
+        )
+        return self
+
+    def _cross_validate(self, data: Array, y: Array, folds: Sequence[Any], grid: _Grid, scorer: Any) -> Array:
+        """Scores, fit times and score times, with an axis for each of the grid's and one for the folds."""
+        measured = np.empty((3, *map(len, grid), len(folds)))
+        variants = list(product(grid.n_neighbors, grid.weights))
+        with Progress(len(folds) * len(grid.scaler) * len(grid.metric), "searches") as progress:
+            for (fold, (train, test)), (s, example) in product(enumerate(folds), enumerate(grid.scaler)):
+                started = time.perf_counter()
+                fitted, held_out = _rows(data, train), _rows(data, test)
+                if (scaler := fresh_scaler(example)) is not None:
+                    fitted, held_out = scaler.fit_transform(fitted, y[train]), scaler.transform(held_out)
+                for m, metric in enumerate(grid.metric):
+                    model = self._new_model(metric=metric, copy=False).fit(fitted, y[train])
+                    ready = time.perf_counter()
+                    cells = measured[:, m, :, :, s, fold]
+                    cells[0].flat = score_variants(model, held_out, y[test], variants, scorer)
+                    cells[1] = (ready - started) / len(variants)  # shared work is split evenly
+                    started = time.perf_counter()
+                    cells[2] = (started - ready) / len(variants)
+                    progress.advance(1)
+        return measured
+
+    def _winner(self, X: Any) -> Pipeline:
+        if not hasattr(self, "best_estimator_"):
+            raise self._not_fitted()
+        if X is None:
+            raise TypeError("X is required. For the fitted rows' own neighbours, use best_estimator_[-1].")
+        return self.best_estimator_
+
+    @property
+    def best_params_(self) -> dict[str, Any]:
+        return dict(self.cv_results_["params"][self.best_index_])
+
+    @property
+    def best_score_(self) -> float:
+        return float(self.cv_results_["mean_test_score"][self.best_index_])
+
+    def predict(self, X: Any) -> Array:
+        """Predict from raw features with the best scaler and model."""
+        return self._winner(X).predict(X)
+
+    def score(self, X: Any, y: Any) -> float:
+        """The measure that chose the model, on new data."""
+        winner = self._winner(X)
+        model, scaled = winner[-1], X if isinstance(winner[0], str) else winner[0].transform(X)
+        variant = (model.n_neighbors, model.weights)
+        return score_variants(model, scaled, on_host(as_labels(y)), [variant], self._scorer())[0]
+
+
+class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):
+    """Choose the scaler, metric, k and weighting of a `KNeighborsClassifier`, with no leak between folds.
+
+    >>> from sklearn.datasets import load_wine
+    >>> model = KNeighborsClassifierCV().fit(*load_wine(return_X_y=True))
+    >>> model.best_params_["scaler"] is not None and model.best_score_ > 0.96
+    True
+
+    Each scaler is fitted on each fold's training part alone, and one search serves every k and weighting.
+
+    Parameters
+    ----------
+    scalers : sequence of None, "standard", "minmax", "maxabs", "robust", "normalizer", or instances
+    n_neighbors : sequence of int, or None for 1 to 30, as far as the folds allow
+    metrics, weights : sequences of what `KNeighborsClassifier` takes
+    cv, scoring : as in GridSearchCV, with one scorer
+    p, temperature, n_jobs : passed to every model
+
+    Attributes
+    ----------
+    best_params_ : dict with "scaler", "metric", "n_neighbors" and "weights"
+    best_estimator_ : Pipeline of "scaler" and "knn", fitted on all the data
+    best_score_, best_index_, cv_results_, n_splits_, refit_time_ : as in GridSearchCV
+    """
+
+    _model = KNeighborsClassifier
+    score = KNeighborsCV.score
+
+    @property
+    def classes_(self) -> Any:
+        return self.best_estimator_[-1].classes_
+
+    def predict_proba(self, X: Any) -> Any:
+        """Class probabilities from raw features, with the best scaler and model."""
+        return self._winner(X).predict_proba(X)
+
+
+class KNeighborsRegressorCV(RegressorMixin, KNeighborsCV):
+    """`KNeighborsClassifierCV` for regression, with the same parameters and attributes."""
+
+    _model = KNeighborsRegressor
+    score = KNeighborsCV.score

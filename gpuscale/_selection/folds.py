@@ -1,0 +1,72 @@
+"""Scoring every k and weighting of one fold from one search."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.metaestimators import available_if
+
+from .._arrays.core import Array
+from .._neighbors.queries import all_on_host
+from .._neighbors.supervised import Weights
+
+Variants = Sequence[tuple[int, Weights]]
+
+
+class _Answers:
+    """A fitted model's answers for all variants, worked out when a scorer first asks."""
+
+    def __init__(self, model: Any, X: Array, variants: Variants) -> None:
+        self.model, self.X, self._variants = model, X, variants
+
+    @cached_property
+    def predictions(self) -> list[Array]:
+        return all_on_host(self.model._predictions(self.X, self._variants))
+
+    @cached_property
+    def probabilities(self) -> list[Any]:
+        flat = all_on_host(self.model._probabilities(self.X, self._variants))
+        outputs = len(flat) // len(self._variants)
+        return (
+            flat
+            if outputs == 1
+            else [flat[start : start + outputs] for start in range(0, len(flat), outputs)]
+        )
+
+
+class _Variant(BaseEstimator):
+    """Stands in for the model of one variant in front of a scikit-learn scorer."""
+
+    def __init__(self, answers: _Answers, position: int) -> None:
+        self.answers, self.position = answers, position
+
+    @property
+    def classes_(self) -> Any:
+        return self.answers.model.classes_
+
+    def _check(self, X: Array) -> None:
+        if X is not self.answers.X:
+            raise ValueError("A scoring function can only ask for predictions on the X that it is given.")
+
+    def predict(self, X: Array) -> Array:
+        self._check(X)
+        return self.answers.predictions[self.position]
+
+    @available_if(lambda self: hasattr(self.answers.model, "predict_proba"))
+    def predict_proba(self, X: Array) -> Any:
+        self._check(X)
+        return self.answers.probabilities[self.position]
+
+    def score(self, X: Array, y: Array) -> float:
+        return self.answers.model._score(y, self.predict(X), None)
+
+    def __sklearn_tags__(self) -> Any:
+        return self.answers.model.__sklearn_tags__()
+
+
+def score_variants(model: Any, X: Array, y: Array, variants: Variants, scorer: Any) -> list[float]:
+    """The score of each (k, weights) on held-out X and NumPy y. With no scorer, the model's own."""
+    answers = _Answers(model, X, variants)
+    stand_ins = (_Variant(answers, position) for position in range(len(variants)))
+    return [each.score(X, y) if scorer is None else float(scorer(each, X, y)) for each in stand_ins]
