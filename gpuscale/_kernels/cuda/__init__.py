@@ -1,0 +1,1 @@
+"""The primitives as Triton kernels. Triton only compiles them: CuPy launches them, on its current stream."""

@@ -1,0 +1,112 @@
+"""Lower bounds by direct differences. Their error is relative to the distance, wherever the rows lie."""
+
+from typing import Any
+
+import numpy as np
+import triton
+import triton.language as tl
+
+from ..._arrays.core import Array
+from ..._arrays.memory import spans, tile_size
+from ..metrics import Metric
+from ..portable.distances import embed
+from . import launcher, selfcheck
+from .bounds import Bounds, are_tight, example, float64_error
+from .elements import split_program
+from .rows import Rows
+from .selection import fits_float32
+
+_ROWS = 512  # four for each thread, which meets all the queries of its program
+_QUERY_BYTES = 64
+
+
+@triton.jit
+def _difference_bounds(
+    Q: tl.tensor, X: tl.tensor, out: tl.tensor, n_queries: tl.tensor, q_step: tl.tensor, x_step: tl.tensor,
+    n_features: tl.tensor, GEOMETRY: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
+) -> None:  # fmt: skip
+    """Q and X hold one feature after another, padded to whole tiles."""
+    askers, band = split_program(n_queries, QUERIES)
+    q_at, x_at = Q + askers[:, None], X + band.to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
+    total = tl.zeros((QUERIES, ROWS), Q.dtype.element_ty)
+    for feature in range(n_features):
+        difference = tl.load(q_at + feature * q_step) - tl.load(x_at + feature * x_step).to(total.dtype)
+        if GEOMETRY == "euclidean":
+            total += difference * difference
+        elif GEOMETRY == "manhattan":
+            total += tl.abs(difference)
+        else:
+            total = tl.maximum(total, tl.abs(difference))
+    lowest = tl.min(tl.reshape(total, (QUERIES, ROWS // GROUP, GROUP)), 2)
+    # A sum that overflowed proves only that the true one is near the largest finite value.
+    if total.dtype == tl.float32:
+        lowest = tl.where(lowest > 1e38, 1e38, lowest)
+    else:
+        lowest = tl.where(lowest > 1e308, 1e308, lowest)
+    group = band.to(tl.int64) * (ROWS // GROUP) + tl.arange(0, ROWS // GROUP)[None, :]
+    tl.store(out + askers[:, None] * (x_step // GROUP) + group, lowest, askers[:, None] < n_queries)
+
+
+def _by_feature(X: Array, metric: Metric, dtype: type, multiple: int, padding: float) -> Array:
+    """Embedded rows, transposed and padded. `dtype` holds them exactly."""
+    n_features = 3 if metric.name == "haversine" else X.shape[1]
+    shape = (n_features, launcher.blocks(len(X), multiple) * multiple)
+    columns = launcher.device_of(X).xp.full(shape, padding, dtype)
+    if metric.on_unit_sphere:
+        for span in spans(len(X), tile_size(X, bytes_each=48) // n_features):
+            columns[:, span] = embed(X[span], metric).T
+    else:
+        columns[:, : len(X)] = X.T
+    return columns
+
+
+class DifferenceBounder:
+    bytes_each = 8
+
+    def __init__(self, rows: Rows, metric: Metric, largest: float) -> None:
+        X = rows.values
+        self._metric, self._largest, self._n_rows, self._dtype = metric, largest, len(X), X.dtype
+        # float32 is right for any values that it holds, but proves little if their squares leave its range.
+        in_range = X.dtype.kind in "biu" or 1e-10 < largest < 1e15
+        narrow = fits_float32(X.dtype) and in_range and X.shape[1] < 2**16 and not metric.on_unit_sphere
+        self._columns = _by_feature(X, metric, np.float32 if narrow else np.float64, _ROWS, np.inf)
+
+    def bounds(self, queries: Rows, size: int) -> Bounds:
+        Q = queries.values
+        narrow = self._columns.dtype == np.float32
+        selfcheck.require(_question, Q, self._metric, (self._dtype, Q.dtype), narrow, size)
+        return self._bounds(Q, size)
+
+    def _bounds(self, Q: Array, size: int) -> Bounds:
+        xp, metric = launcher.device_of(Q).xp, self._metric
+        n_features, count = self._columns.shape
+        narrow = self._columns.dtype == np.float32 and fits_float32(Q.dtype)
+        together = _QUERY_BYTES // (4 if narrow else 8)
+        asked = _by_feature(Q, metric, np.float32 if narrow else np.float64, 16, 0.0)
+        out = xp.empty((len(Q), count // size), asked.dtype)
+        launcher.launch(
+            _difference_bounds, launcher.blocks(len(Q), together) * (count // _ROWS),
+            asked, self._columns, out, len(Q), launcher.steps(asked)[0], launcher.Hinted(count), n_features,
+            GEOMETRY=metric.geometry, QUERIES=together, ROWS=_ROWS, GROUP=size, fused=True,
+        )  # fmt: skip
+        error = (n_features + 4) * 2.0**-23 if narrow else float64_error(n_features)
+        lost = n_features * 2.0**-125 if narrow else 1e-300  # to underflow
+        base = xp.full((len(Q), 1), -2 * error if metric.on_unit_sphere else -lost)
+        if metric.name == "haversine":  # the exact formula subtracts angles, and rounds that
+            base -= (xp.abs(Q.astype(np.float64)).max(axis=1, keepdims=True) + self._largest) * 2.0**-50
+        scale = (1 - error) * (0.5 if metric.geometry == "euclidean" else 1.0)
+        return Bounds(out[:, : launcher.blocks(self._n_rows, size)], scale, base)
+
+
+def _question(
+    upload: selfcheck.Upload,
+    metric: Metric,
+    dtypes: tuple[np.dtype[Any], np.dtype[Any]],
+    narrow: bool,
+    size: int,
+) -> bool:
+    X, queries = example(2 if metric.name == "haversine" else 40, dtypes)
+    bounder = DifferenceBounder(
+        Rows(upload(X), None), metric, 128.0 if narrow or metric.on_unit_sphere else 1e15
+    )
+    return are_tight(bounder._bounds(upload(queries), size), X, queries, metric, size, slack=1e-4)

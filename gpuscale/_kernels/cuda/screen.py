@@ -1,0 +1,171 @@
+"""The CUDA screen: bound every group of rows, open the best groups, and rank their rows exactly."""
+
+import math
+from collections.abc import Callable, Iterator
+from threading import Lock
+
+import numpy as np
+
+from ..._arrays.core import Array
+from ..._arrays.memory import budget, join, spans
+from ..contracts import Attempt, Pairs
+from ..metrics import Metric
+from ..portable.ranking import group_pairs
+from . import launcher
+from .bounds import GROUP_SIZES, Bounder
+from .difference import DifferenceBounder
+from .distances import measure
+from .product import MOST_FEATURES, ProductBounder
+from .ranking import Chosen, in_order, smallest
+from .rows import Rows
+
+_FEW_FEATURES = 6  # neighbours are then too close, beside their norms, for float16 to tell apart
+_WIDER = 8  # times as many groups on a second try
+
+BounderType = Callable[[Rows, Metric, float], Bounder]
+Triples = tuple[Array, Array, Array]  # queries, rows and distances
+
+
+def screen(X: Array, metric: Metric, largest: float) -> "CudaScreen":
+    return CudaScreen(X, metric, largest)
+
+
+def _bounder_types(metric: Metric, n_features: int) -> list[BounderType]:
+    """From the fastest to the sharpest."""
+    if metric.geometry is None:
+        return []
+    multiplies = n_features <= MOST_FEATURES
+    if metric.geometry == "dot":
+        return [ProductBounder] if multiplies else []
+    if metric.geometry == "euclidean" and multiplies and n_features > _FEW_FEATURES:
+        return [ProductBounder, DifferenceBounder]
+    return [DifferenceBounder]
+
+
+def _candidates(k: int) -> int:
+    """Groups to open at first. Those beyond k leave room for the bounds' error."""
+    return k + k // 4 + 6
+
+
+class CudaScreen:
+    family = "cuda"
+
+    def __init__(self, X: Array, metric: Metric, largest: float) -> None:
+        self._rows, self._metric, self._largest = Rows.of(X, metric), metric, largest
+        self._device = launcher.device_of(X)
+        self._types = _bounder_types(metric, X.shape[1])
+        self._bounders: dict[BounderType, Bounder] = {}
+        self._building = Lock()
+        # What each effort tries. After the last, every distance is worked out.
+        self._ladder = [(each, 1) for each in self._types[:1]] + [(each, _WIDER) for each in self._types]
+        self.speed = 5e13 if ProductBounder in self._types else 3e12 if self._types else 3e11
+        if self._types:
+            self._bounder(self._types[0])
+
+    def _bounder(self, kind: BounderType) -> Bounder:
+        with self._building:
+            if kind not in self._bounders:
+                bounder = kind(self._rows, self._metric, self._largest)
+                self._device.synchronize()  # it may next be read on another stream
+                self._bounders[kind] = bounder
+        return self._bounders[kind]
+
+    def _group_size(self, count: int) -> int:
+        """Balances writing and reading a bound for every group against reading the rows of `count` groups."""
+        n_rows, n_features = self._rows.values.shape
+        best = math.sqrt(2 * n_rows / (count * (n_features + 4)))
+        return min(GROUP_SIZES, key=lambda size: abs(math.log(size / best)))
+
+    def _bytes_each(self, count: int, bound_bytes: int) -> int:
+        """For one query: its packed copies, its bounds and their minima, and the rows of `count` groups."""
+        size = self._group_size(count)
+        n_rows, n_features = self._rows.values.shape
+        return 48 * (n_features + 16) + (bound_bytes + 1) * (n_rows + 512) // size + count * (8 * size + 64)
+
+    def batch_limit(self, k: int) -> int:
+        return max(1, budget(self._rows.values) // self._bytes_each(_candidates(k), 4))
+
+    def nearest(self, queries: Array, k: int, effort: int) -> Attempt:
+        asked = Rows.of(queries, self._metric)
+        if effort < len(self._ladder):
+            kind, factor = self._ladder[effort]
+            count = _candidates(k) * factor
+            if count * self._group_size(count) < len(self._rows):
+                bounder = self._bounder(kind)
+                step = budget(queries) // self._bytes_each(count, bounder.bytes_each)
+                found = [self._attempt(bounder, asked[span], k, count) for span in spans(len(asked), step)]
+                return Attempt(*map(join, zip(*found, strict=True)))
+        scanned = [self._scan(tiles, k) for _, tiles in self._exact_tiles(asked, k)]
+        distances, rows = map(join, zip(*scanned, strict=True))
+        return Attempt(distances, rows, None)
+
+    def _attempt(self, bounder: Bounder, queries: Rows, k: int, count: int) -> Attempt:
+        size = self._group_size(count)
+        values, scale, base = bounder.bounds(queries, size)
+        lowest, groups = smallest(values, count)
+        # Groups ascend, so among equal distances the first is also the first row.
+        best = in_order(smallest(measure(self._rows, queries, self._metric, groups, size), k, groups))
+        return Attempt(*best, lowest.max(axis=1).astype(np.float64) * scale + base[:, 0])
+
+    def _exact_tiles(self, queries: Rows, k: int) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
+        """For each span of queries, its distances to each span of the rows. The first has k rows or more."""
+        pairs = budget(queries.values) // 24
+        width = min(len(self._rows), max(k, pairs // min(len(queries), 64), 1))
+
+        def against(part: Rows) -> Iterator[tuple[slice, Array]]:
+            for span in spans(len(self._rows), width):
+                yield span, measure(self._rows[span], part, self._metric)
+
+        for batch in spans(len(queries), pairs // (width + 4 * k)):
+            yield batch, against(queries[batch])
+
+    def _scan(self, tiles: Iterator[tuple[slice, Array]], k: int) -> Chosen:
+        best = smallest(next(tiles)[1], k)
+        for span, tile in tiles:
+            values, columns = smallest(tile, min(k, tile.shape[1]))
+            rows = join([best.labels, columns + span.start], axis=1)
+            best = smallest(join([best.values, values], axis=1), k, rows)
+        return in_order(best)
+
+    def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
+        asked = Rows.of(queries, self._metric)
+        found = list(
+            self._screened_within(asked, radius) if self._types else self._scan_within(asked, radius)
+        )
+        askers, rows, distances = map(join, zip(*found, strict=True))
+        return group_pairs(askers, rows, distances, len(asked), by_distance)
+
+    def _scan_within(self, queries: Rows, radius: float) -> Iterator[Triples]:
+        for batch, tiles in self._exact_tiles(queries, 1):
+            for span, tile in tiles:
+                askers, rows = self._device.xp.nonzero(tile <= radius)
+                yield askers + batch.start, rows + span.start, tile[askers, rows]
+
+    def _screened_within(self, queries: Rows, radius: float) -> Iterator[Triples]:
+        xp, size = self._device.xp, self._group_size(_candidates(16))
+        room, n_features = budget(queries.values) // 2, queries.values.shape[1]
+        with np.errstate(over="ignore"):
+            limit = float(self._metric.to_score(np.full(1, radius))[0])
+        for batch in spans(len(queries), room // self._bytes_each(_candidates(16), 32)):
+            part = queries[batch]
+            askers, groups = self._open_groups(part, limit, size)
+            for span in spans(len(askers), room // (32 * size + 8 * n_features + 32)):
+                asker, group = askers[span], groups[span]
+                exact = measure(self._rows, part[asker], self._metric, group.copy()[:, None], size)
+                inside = exact <= radius
+                if radius == math.inf:  # which is where the rows past the last are
+                    inside &= group[:, None] * size + xp.arange(size) < len(self._rows)
+                pair, member = xp.nonzero(inside)
+                yield asker[pair] + batch.start, group[pair] * size + member, exact[pair, member]
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _open_groups(self, queries: Rows, limit: float, size: int) -> tuple[Array, Array]:
+        """The (query, group) pairs that may score `limit` or less, in order."""
+        for kind in self._types:
+            values, scale, base = self._bounder(kind).bounds(queries, size)
+            # The margin covers the rounding of this threshold. A NaN in it opens every group.
+            threshold = (limit - base + (abs(limit) + abs(base)) * 2.0**-50) / scale
+            askers, groups = self._device.xp.nonzero(~(values > threshold))
+            if len(askers) <= values.size // 8 + _WIDER * len(queries):  # else sharper bounds may cost less
+                break
+        return askers, groups

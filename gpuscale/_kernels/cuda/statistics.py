@@ -1,0 +1,147 @@
+"""Column statistics in one pass, with no atomics, so that a fit is the same on every run."""
+
+from typing import Any
+
+import numpy as np
+import triton
+import triton.language as tl
+
+from ..._arrays.core import Array
+from ..._arrays.memory import join
+from ..._arrays.transfer import to_host
+from ..portable import statistics as portable
+from . import launcher, selfcheck, tiles
+from .elements import INF, load64, locate, split_program
+from .layout import Layout, Tile, pieces
+
+_UNROLL = tl.constexpr(4)  # bands whose loads are in flight together
+_MOST_PARTS = 1024
+
+
+@triton.jit
+def _store_pooled(
+    at: tl.tensor, plane: tl.tensor, inside: tl.tensor,
+    total: tl.tensor, anchor: tl.tensor, first: tl.tensor, second: tl.tensor, low: tl.tensor, high: tl.tensor,
+) -> None:  # fmt: skip
+    """Pools (lanes, features) sums about their common mean, and stores the six results `plane` apart."""
+    weight, lowest, highest = tl.sum(total, 0), tl.min(low, 0), tl.max(high, 0)
+    mean = tl.sum(total * anchor + first, 0) / weight
+    centre = tl.where(weight > 0, tl.minimum(tl.maximum(mean, lowest), highest), 0.0)
+    shift = tl.where(total > 0, anchor - centre[None, :], 0.0)
+    tl.store(at, weight, inside)
+    tl.store(at + plane, centre, inside)
+    tl.store(at + 2 * plane, tl.sum(first + total * shift, 0), inside)
+    tl.store(at + 3 * plane, tl.sum(second + shift * (2 * first + total * shift), 0), inside)
+    tl.store(at + 4 * plane, lowest, inside)
+    tl.store(at + 5 * plane, highest, inside)
+
+
+@triton.jit
+def _column_sums(
+    X: tl.tensor, weights: tl.tensor, sums: tl.tensor, n_parts: tl.tensor,
+    n_outer: tl.tensor, n_inner: tl.tensor, n_features: tl.tensor,
+    x_outer: tl.tensor, x_inner: tl.tensor, x_feature: tl.tensor, w_outer: tl.tensor, w_inner: tl.tensor,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    features, part = split_program(n_features, COLUMNS)
+    feature = features[None, :]
+    # Each element of the tile is a lane, with sums of its own about the heaviest value that it has met.
+    total = tl.zeros((ROWS, COLUMNS), tl.float64)
+    anchor, first, second, heaviest = total, total, total, total
+    low, high = total + INF, total - INF
+    for turn in range(tl.cdiv(n_outer * tl.cdiv(n_inner, ROWS), n_parts * _UNROLL)):
+        for step in tl.static_range(_UNROLL):
+            outer, inner = locate(((turn * n_parts + part) * _UNROLL + step).to(tl.int32), n_inner, ROWS)
+            sampled = (outer < n_outer) & (inner < n_inner)
+            inside = sampled & (feature < n_features)
+            x = load64(X + outer * x_outer + inner * x_inner + feature * x_feature, inside)
+            present = inside & (x == x)
+            if weights is None:
+                weight = present.to(tl.float64)
+                anchor = tl.where(present & (total == 0), x, anchor)
+            else:
+                weight = tl.where(present, load64(weights + outer * w_outer + inner * w_inner, sampled), 0.0)
+                present = weight > 0
+                shift = tl.where((weight > heaviest) & (total > 0), anchor - x, 0.0)
+                second += shift * (2 * first + total * shift)
+                first += total * shift
+                anchor = tl.where(weight > heaviest, x, anchor)
+                heaviest = tl.maximum(heaviest, weight)
+            deviation = tl.where(present, x - anchor, 0.0)
+            weighted = deviation if weights is None else deviation * weight
+            total += weight
+            first += weighted
+            second += weighted * deviation
+            low = tl.where(present & (x < low), x, low)
+            high = tl.where(present & (x > high), x, high)
+    at = sums + part.to(tl.int64) * n_features + features
+    _store_pooled(at, n_parts * n_features, features < n_features, total, anchor, first, second, low, high)
+
+
+@triton.jit
+def _pool_parts(
+    sums: tl.tensor, pooled: tl.tensor, n_parts: tl.tensor, n_features: tl.tensor, PARTS: tl.constexpr
+) -> None:
+    feature = tl.program_id(0).to(tl.int64) + tl.arange(0, 1)
+    part = tl.arange(0, PARTS)[:, None]
+    at, plane, inside = sums + part * n_features + feature[None, :], n_parts * n_features, part < n_parts
+    _store_pooled(
+        pooled + feature, n_features, feature < n_features,
+        tl.load(at, inside, 0.0), tl.load(at + plane, inside, 0.0),
+        tl.load(at + 2 * plane, inside, 0.0), tl.load(at + 3 * plane, inside, 0.0),
+        tl.load(at + 4 * plane, inside, INF), tl.load(at + 5 * plane, inside, -INF),
+    )  # fmt: skip
+
+
+def column_sums(X: Array, axis: int, weights: Array | None) -> Array:
+    device = launcher.device_of(X)
+    found = []
+    for layout, arrays in pieces(axis, *_with_weights(X, axis, weights)):
+        tile = layout.tile(tiles.SUM_AREA)
+        wanted = device.processors * tiles.WAVES // launcher.blocks(X.shape[axis], tile.columns)
+        n_parts = max(1, min(wanted, _MOST_PARTS, layout.bands(tile) // (2 * _UNROLL.value)))
+        selfcheck.require(_question, X, X.dtype, weights is not None, tile, min(n_parts, 2))
+        found.append(_sum(layout, tile, n_parts, *arrays))
+    return join(found, axis=1)
+
+
+def _with_weights(X: Array, axis: int, weights: Array | None) -> list[Array]:
+    """X and, if there are weights, a view of them with its shape."""
+    if weights is None:
+        return [X]
+    shape = [-1 if each == (axis == 0) else 1 for each in range(X.ndim)]
+    return [X, launcher.device_of(X).xp.broadcast_to(weights.reshape(shape), X.shape)]
+
+
+def _sum(layout: Layout, tile: Tile, n_parts: int, X: Array, weights: Array | None = None) -> Array:
+    n_features = int(layout.sizes[2])
+    sums = launcher.empty(X, (6, n_parts, n_features), np.float64)
+    launcher.launch(
+        _column_sums, n_parts * launcher.blocks(n_features, tile.columns),
+        X, weights, sums, n_parts, *layout.sizes, *(*layout.strides, 0, 0)[:5],
+        ROWS=tile.rows, COLUMNS=tile.columns, warps=8, fused=True,
+    )  # fmt: skip
+    if n_parts == 1:
+        return sums
+    pooled = launcher.empty(X, (6, 1, n_features), np.float64)  # so that little travels to the host
+    launcher.launch(_pool_parts, n_features, sums, pooled, n_parts, n_features, PARTS=_MOST_PARTS, warps=8)
+    return pooled
+
+
+def _question(
+    upload: selfcheck.Upload, dtype: np.dtype[Any], weighted: bool, tile: Tile, n_parts: int
+) -> bool:
+    values, axis = tile.example(dtype)
+    values = np.concat([values, values[::-1], values]) if n_parts > 1 else values
+    weights = np.arange(len(values)) % 5 + 0.5 if weighted else None
+    arrays = _with_weights(upload(values), axis, upload(weights) if weighted else None)
+    found = to_host(_sum(next(pieces(axis, *arrays))[0], tile, n_parts, *arrays))
+    return selfcheck.agrees(_totals(found), _totals(portable.column_sums(values, axis, weights)), 1e-11)
+
+
+def _totals(sums: Array) -> Array:
+    """What does not depend on parts and anchors. Moments are taken about -1000, where nothing cancels."""
+    total, anchor, first, second, low, high = sums
+    shift = anchor + 1000
+    moments = (total, first + total * shift, second + shift * (2 * first + total * shift))
+    return np.stack([*(each.sum(axis=0) for each in moments), low.min(axis=0), high.max(axis=0)])

@@ -1,0 +1,31 @@
+"""Tile sizes. `ci/gpu` sweeps alternatives to them."""
+
+from typing import NamedTuple
+
+MAP_AREA = 2048  # elements in a tile of the affine map and of the quantile histograms
+SUM_AREA = 1024  # the same where each element has float64 accumulators
+WAVES = 8  # programs for each multiprocessor, where a program loops over its share of the work
+
+
+class ProductTile(NamedTuple):
+    """How many queries meet 128 rows at a time."""
+
+    queries: int
+    warps: int
+    stages: int
+
+
+FEW_QUERIES = ProductTile(16, 4, 3)  # bound by memory on every chip
+_SMALL_SHARED = ProductTile(64, 4, 2)
+# sm_80 and sm_90 have the shared memory for two programs at once, so one's minima hide behind the other's
+# product. sm_86, sm_89 and sm_120 have 99 KiB.
+PRODUCT = {80: ProductTile(128, 8, 2), 90: ProductTile(128, 8, 2), 100: ProductTile(128, 8, 2)}
+
+
+def product_tile(architecture: int, n_queries: int) -> ProductTile:
+    return FEW_QUERIES if n_queries <= 2 * FEW_QUERIES.queries else PRODUCT.get(architecture, _SMALL_SHARED)
+
+
+def lanes(n_features: int) -> int:
+    """Lanes of an ordered sum. Those left out would hold only zeros."""
+    return 4 if n_features <= 4 else 16 if n_features <= 16 else 32

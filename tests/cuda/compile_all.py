@@ -1,0 +1,181 @@
+"""Compiles the kernels as the host code launches them, and prints one JSON line for each. Needs no GPU.
+
+python -m tests.cuda.compile_all               every configuration, for every architecture
+python -m tests.cuda.compile_all 90 --quick    one of each kernel, for sm_90
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from itertools import product
+from unittest.mock import patch
+
+os.environ["TRITON_INTERPRET"] = "0"
+
+import numpy as np
+import triton
+
+from gpuscale._kernels.contracts import Affine, Terms
+from gpuscale._kernels.cuda import affine, distances, norms, ranking, selection, selfcheck, statistics
+from gpuscale._kernels.cuda.bounds import GROUP_SIZES
+from gpuscale._kernels.cuda.compiler import build, type_name
+from gpuscale._kernels.cuda.difference import DifferenceBounder
+from gpuscale._kernels.cuda.product import ProductBounder
+from gpuscale._kernels.cuda.rows import Rows
+from gpuscale._kernels.metrics import Metric
+from tests.cuda.interpreter import HostDevice, interpreted
+
+SHARED_LIMITS = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024}
+TENSOR_CORES = {80: "mma.sync", 86: "mma.sync", 90: "wgmma.mma_async", 100: "tcgen05.mma"}
+DTYPES = ["bool", "uint8", "int16", "int32", "uint64", "float16", "bfloat16", "float32", "float64"]
+METRICS = [
+    *map(Metric, ["euclidean", "sqeuclidean", "cosine", "correlation", "inner_product", "manhattan"]),
+    *map(Metric, ["chebyshev", "hamming", "haversine"]),
+    *(Metric("minkowski", p) for p in (2.0, 3.0, 1.5)),
+]
+_TRIGONOMETRY_STACK = 40  # bytes in which libdevice reduces a huge angle: an array, not a spill
+
+
+class CompilingDevice(HostDevice):
+    def __init__(self, architecture):
+        super().__init__(architecture)
+        self.seen, self.faults = set(), 0
+
+    def run(self, variant, programs, values):
+        if variant not in self.seen:
+            self.seen.add(variant)
+            report = inspect(variant, self.architecture)
+            self.faults += len(report["faults"])
+            print(json.dumps(report), flush=True)
+
+
+def inspect(variant, architecture):
+    """`build` has checked the parameters and the shared memory."""
+    compiled = build(variant, architecture, SHARED_LIMITS[architecture])
+    ptx, constants = compiled.asm["ptx"], dict(variant.constants)
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        usage = subprocess.check_output(
+            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
+        )
+    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    metric, pointers = constants.get("METRIC"), [type_name(kind) for kind in variant.kinds]
+    exact = not variant.fused and metric not in ("minkowski", "haversine")
+    multiplies = variant.name == "_product_bounds"
+    instruction = TENSOR_CORES[architecture if constants.get("QUERIES", 0) >= 64 else 80]
+    faults = {
+        "spills": stack > (_TRIGONOMETRY_STACK if metric == "haversine" else 0),
+        "uses TF32": "tf32" in ptx,
+        "contracts a product and a sum": exact and "fma.rn.f64" in ptx,
+        "approximates float64": exact and re.search(r"\.(approx|full)(\.ftz)?\.f64", ptx),
+        "flushes float32 on conversion": re.search(r"cvt\S*\.ftz", ptx),
+        "rounds to float16 twice": variant.name == "_affine"
+        and pointers[1] == "*fp16"
+        and "f16.f64" not in ptx,
+        "has no tensor-core product": multiplies and instruction not in ptx,
+        "has no asynchronous copies": multiplies and "cp.async" not in ptx,
+    }
+    return {
+        "kernel": variant.name,
+        "architecture": architecture,
+        "faults": [fault for fault, present in faults.items() if present],
+        "registers": registers,
+        "stack": stack,
+        "shared": compiled.metadata.shared,
+        "constants": constants,
+        "arrays": [each for each in pointers if each[0] == "*"],
+    }
+
+
+def scale(X, dtype, every_step=True):
+    ones = np.ones(X.shape[1])
+    terms = Terms(ones, ones, ones, ones, clip=(0.0, 1.0)) if every_step else Terms(ones, gain=ones)
+    affine.affine(X, Affine(terms), 1, dtype, None)
+    norms.normalize(X, "l2", 1, dtype, None)
+    statistics.column_sums(X, 1, None)
+    selection.order_statistics(X, 1, np.zeros((X.shape[1], 6), int))
+
+
+def bound(kind, metric, n_features, n_queries, size, dtype="float32"):
+    rows = partial(Rows.of, metric=metric)
+    bounder = kind(rows(np.ones((64, n_features), dtype)), metric, 1.0)
+    bounder.bounds(rows(np.ones((n_queries, n_features), dtype)), size)
+
+
+def measure(metric, n_features, grouped, dtype="float32"):
+    X = np.ones((64, 2 if metric.name == "haversine" else n_features), dtype)
+    distances.distances(X, X, metric, np.zeros((64, 4), int) if grouped else None)
+
+
+def rank(dtype):
+    values = np.ones((4, 4096), dtype)
+    chosen = ranking.smallest(values, 4)
+    if dtype == "float64":
+        ranking.in_order(ranking.smallest(values, 4, chosen.labels))
+
+
+def products_only():
+    """The tiles that differ from one architecture to the next."""
+    for n_features in (128, 256):
+        bound(ProductBounder, Metric("euclidean"), n_features, 256, 32)
+
+
+def one_of_each():
+    products_only()
+    bound(ProductBounder, Metric("euclidean"), 128, 1, 128)
+    scale(np.ones((2**15, 64), "float32"), "float16")
+    bound(DifferenceBounder, Metric("manhattan"), 64, 64, 32)
+    measure(Metric("correlation"), 128, grouped=True)
+    rank("float64")
+
+
+def everything():
+    one_of_each()
+    rank("float32")
+    for dtype in DTYPES:
+        scale(np.ones((256, 64), dtype), dtype if "float" in dtype else "float32")
+        measure(Metric("euclidean"), 128, True, dtype)
+        bound(ProductBounder, Metric("euclidean"), 128, 256, 32, dtype)
+    for shape, dtype in product(
+        [(256, 3), (256, 16), (256, 65), (4, 3, 4096), (4, 3, 49)], ["float32", "float64"]
+    ):
+        scale(np.ones(shape, dtype), dtype, every_step=dtype == "float64")
+        statistics.column_sums(np.ones(shape, dtype), 1, np.ones(shape[0]))
+    for norm in ("l1", "max"):
+        norms.normalize(np.ones((64, 64), "float32"), norm, 1, "float32", None)
+    for metric, grouped in product(METRICS, (False, True)):
+        measure(metric, 128, grouped)
+    for metric, n_features, grouped in product(METRICS[:3:2], (3, 16, 33), (False, True)):
+        measure(metric, n_features, grouped, "float64")
+    for n_features, n_queries, size in product((16, 32, 64, 128, 256), (1, 256), GROUP_SIZES):
+        bound(ProductBounder, Metric("euclidean"), n_features, n_queries, size)
+    for name in ("cosine", "inner_product"):
+        bound(ProductBounder, Metric(name), 100, 256, 32)
+    for name, size, dtype in product(
+        ("euclidean", "manhattan", "chebyshev"), GROUP_SIZES, ("float32", "float64")
+    ):
+        bound(DifferenceBounder, Metric(name), 8, 64, size, dtype)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("architectures", type=int, nargs="*", default=list(SHARED_LIMITS))
+    parser.add_argument("--quick", dest="work", action="store_const", const=one_of_each, default=everything)
+    parser.add_argument("--products", dest="work", action="store_const", const=products_only)
+    options = parser.parse_args()
+    faults = 0
+    for architecture in options.architectures:
+        with interpreted(CompilingDevice(architecture)) as device, patch.object(selfcheck, "require"):
+            options.work()
+        faults += device.faults
+    return f"{faults} faults" if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
