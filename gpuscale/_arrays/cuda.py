@@ -1,11 +1,16 @@
 """Sharing CUDA memory and streams between CuPy and the other libraries."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
 from importlib.util import find_spec
+from typing import Any, NamedTuple
 
-from .core import Array, dtype_in, is_cupy, is_jax, is_torch, namespace
+from .core import Array, dtype_in, dtype_name, is_jax, is_torch, namespace
+
+# The torch device whose current stream and allocator CuPy is using in this thread, if there is one.
+_torch_device: ContextVar[Any] = ContextVar("gpuscale_torch_device", default=None)
 
 
 @cache
@@ -20,36 +25,72 @@ def can_lend(x: Array) -> bool:
     return is_jax(x) and [each.platform for each in x.devices()] == ["gpu"] and _has_cupy()
 
 
+def lending(x: Array) -> AbstractContextManager[None]:
+    """The setting in which CuPy can work on an array that `can_lend`."""
+    return _as_torch(x.device) if is_torch(x) else _beside_jax(x)
+
+
+class _Stream(NamedTuple):
+    """A handle under the CUDA stream protocol, which only the newest torch follows itself."""
+
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
 @contextmanager
-def on_stream_of(x: Array) -> Iterator[None]:
-    """Makes CuPy use the device of x and, for torch, its current stream."""
-    if is_cupy(x):
-        with x.device:
-            yield
-    elif not can_lend(x):
-        yield
-    elif is_torch(x):
-        import cupy
-        import torch
+def _as_torch(device: Any) -> Iterator[None]:
+    """CuPy takes torch's stream, and its allocator too, whose cache may hold all the free memory."""
+    import cupy
+    import torch
 
-        stream = torch.cuda.current_stream(x.device)
-        with cupy.cuda.Device(x.device.index), cupy.cuda.Stream.from_external(stream):
+    stream = cupy.cuda.Stream.from_external(_Stream(torch.cuda.current_stream(device).cuda_stream))
+    token = _torch_device.set(device)
+    try:
+        with cupy.cuda.Device(device.index), stream, cupy.cuda.using_allocator(partial(_allocate, device)):
             yield
-    else:
-        import cupy
+    finally:
+        _torch_device.reset(token)
 
-        with cupy.cuda.Device(x.device.local_hardware_id):
+
+def _allocate(device: Any, size: int) -> Any:
+    import cupy
+    import torch
+
+    owner = torch.empty(size, dtype=torch.uint8, device=device)
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0)
+
+
+@contextmanager
+def _beside_jax(x: Array) -> Iterator[None]:
+    import cupy
+
+    with cupy.cuda.Device(x.device.local_hardware_id):
+        try:
             yield
+        finally:  # JAX knows nothing of CuPy's stream, and may reuse the memory of x as soon as x is dropped
+            cupy.cuda.get_current_stream().synchronize()
 
 
 def lend(x: Array) -> Array:
     import cupy
 
+    if is_torch(x) and x.device == _torch_device.get():
+        return cupy.from_dlpack(x.__dlpack__(stream=-1))  # one stream needs no event to order it
     return cupy.from_dlpack(x)
 
 
 def hand_back(result: Array, like: Array) -> Array:
-    return namespace(like).from_dlpack(result)
+    """A CuPy array in the library of `like`, inside `lending(like)`."""
+    xp = namespace(like)
+    if result.size == 0:  # its null pointer belongs to no device
+        return xp.empty(result.shape, dtype=dtype_in(xp, dtype_name(result.dtype)), device=like.device)
+    if is_torch(like):
+        return xp.from_dlpack(result)
+    # JAX takes no strided views. It copies, because CuPy's pool could reuse memory that JAX is still reading.
+    shared = xp.from_dlpack(result if result.flags.c_contiguous else result.copy(order="C"))
+    return shared.copy().block_until_ready()
 
 
 def empty_like(x: Array, dtype: str) -> Array:
@@ -59,12 +100,14 @@ def empty_like(x: Array, dtype: str) -> Array:
 
 def free_bytes(x: Array) -> int:
     """Memory that can still be allocated on the device of a CuPy array or CUDA tensor."""
-    if is_torch(x):
+    device = x.device if is_torch(x) else _torch_device.get()
+    if device is not None:
         import torch
 
-        cached = torch.cuda.memory_reserved(x.device) - torch.cuda.memory_allocated(x.device)
-        return int(torch.cuda.mem_get_info(x.device)[0] + cached)
+        statistics = torch.cuda.memory_stats_as_nested_dict(device)
+        reserved, used = (statistics[name]["all"]["current"] for name in ("reserved_bytes", "active_bytes"))
+        return int(torch.cuda.mem_get_info(device)[0] + reserved - used)
     import cupy
 
-    with x.device:
+    with x.device:  # each device has its own pool
         return int(x.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes())

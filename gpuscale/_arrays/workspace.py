@@ -1,6 +1,6 @@
 """Where one call computes: the way from the caller's arrays to the kernels, and back."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from types import TracebackType
 from typing import Self
 
@@ -14,11 +14,14 @@ from .core import (
     default_float,
     dtype_name,
     held_as,
+    is_cupy,
     is_jax,
     is_torch,
     on_accelerator,
 )
 from .transfer import move, to_host
+
+_WIDE = ("float64", "int64", "uint64")
 
 
 class Workspace:
@@ -34,44 +37,53 @@ class Workspace:
 
     def __init__(self, origin: Array) -> None:
         self._origin = origin.detach() if is_torch(origin) else origin
-        self._exits = ExitStack()
+        self._setting: AbstractContextManager[object] | None = None
         self._lent_to_cupy = False
         self.is_numpy = isinstance(origin, np.ndarray)
-        self.default_float = default_float(origin)
-        self._held_as = {name: held_as(name, origin) for name in ("float64", "int64", "uint64")}
+        self._has_every_dtype = self.is_numpy or is_cupy(origin)
+        # Asked now, because inside the block JAX has 64 bits whatever its caller chose.
+        self.default_float = "float64" if self._has_every_dtype else default_float(origin)
+        self._held_as = {} if self._has_every_dtype else {name: held_as(name, origin) for name in _WIDE}
 
     def __enter__(self) -> Self:
         origin = self.array = self._origin
-        if isinstance(origin, np.ndarray):
+        if self._has_every_dtype:
+            if not self.is_numpy:
+                self._enter(origin.device)  # CuPy allocates and launches on its current device
             return self
         lendable = _config.current().kernels != "portable" and (is_torch(origin) or is_jax(origin))
         if lendable and not on_accelerator(origin):
             self.array = to_host(origin)
         elif lendable and cuda.can_lend(origin):
-            self._exits.enter_context(cuda.on_stream_of(origin))
-            self.array = cuda.lend(origin)
+            with ExitStack() as undone_on_error:
+                undone_on_error.enter_context(cuda.lending(origin))
+                self.array = cuda.lend(origin)
+                self._setting = undone_on_error.pop_all()
             self._lent_to_cupy = True
         elif is_jax(origin):
             import jax
 
-            self._exits.enter_context(jax.enable_x64(True))
+            self._enter(jax.enable_x64(True))
         elif self._held_as["float64"] != "float64":
             self.array = to_host(origin)
-        else:
-            self._exits.enter_context(cuda.on_stream_of(origin))
         return self
+
+    def _enter(self, setting: AbstractContextManager[object]) -> None:
+        setting.__enter__()
+        self._setting = setting
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._exits.close()
+        if self._setting is not None:
+            self._setting.__exit__(None, None, None)
 
     def adopt(self, other: Array) -> Array:
         """Another array beside `array`. It shares memory with `other` if that is on the same device."""
         other = other.detach() if is_torch(other) else other
         if self._lent_to_cupy and cuda.can_lend(other):
             other = cuda.lend(other)
-        return move(other, self.array)
+        return _beside(other, self.array)
 
     def shares(self, out: Array) -> bool:
         """Whether `adopt` gives a view of this array, which lies beside the caller's."""
@@ -93,4 +105,9 @@ class Workspace:
                 result = cast(result, name)
         if self._lent_to_cupy and not isinstance(result, np.ndarray):
             return cuda.hand_back(result, self._origin)
-        return move(result, self._origin)
+        return _beside(result, self._origin)
+
+
+def _beside(x: Array, like: Array) -> Array:
+    """`move`, without the microseconds it takes to find that two CuPy arrays share a device."""
+    return x if is_cupy(x) and is_cupy(like) and x.data.device_id == like.data.device_id else move(x, like)

@@ -138,6 +138,9 @@ def one_of_each():
 def everything():
     one_of_each()
     rank("float32")
+    scale(np.ones((1, 1), "float32"), "float32")  # lengths of 1 are compiled in
+    measure(Metric("correlation"), 1, grouped=False)
+    bound(DifferenceBounder, Metric("euclidean"), 1, 1, 16)
     for dtype in DTYPES:
         scale(np.ones((256, 64), dtype), dtype if "float" in dtype else "float32")
         measure(Metric("euclidean"), 128, True, dtype)

@@ -1,6 +1,7 @@
 """The CUDA kernels on NumPy arrays, in Triton's interpreter, with every memory access checked."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from threading import Lock
 from types import SimpleNamespace
@@ -122,12 +123,28 @@ def _elementwise(function):
     return apply
 
 
+def _by_name(look_up):
+    known = {}
+
+    def remembered(dtype):
+        name = dtype.scalar.name
+        if name not in known:
+            known[name] = look_up(dtype)
+        return known[name]
+
+    return remembered
+
+
 @cache
 def _prepare_interpreter():
     builder = interpreter.InterpreterBuilder
     builder.create_masked_load = _guarded(builder.create_masked_load, 0, 1)
     builder.create_masked_store = _guarded(builder.create_masked_store, 0, 2)
     builder.create_atomic_rmw = _guarded(builder.create_atomic_rmw, 1, 3)
+    # These two only save time: the overflow checks are dropped anyway outside Triton's debug mode.
+    shared = interpreter.interpreter_builder
+    shared.options = replace(shared.options, sanitize_overflow=False)
+    interpreter._get_np_dtype = _by_name(interpreter._get_np_dtype)
     patch_tensor = interpreter._patch_lang_tensor
 
     def with_index(tensor, scope):  # Triton 3.6 calls int() on a 1-D array, which NumPy 2.4 refuses

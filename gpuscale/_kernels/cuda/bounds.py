@@ -39,10 +39,13 @@ def example(n_features: int, dtypes: tuple[np.dtype[Any], np.dtype[Any]]) -> tup
     return selfcheck.numbers((139, n_features), dtypes[0]), selfcheck.numbers((3, n_features), dtypes[1], 1)
 
 
-def are_tight(found: Bounds, X: Array, queries: Array, metric: Metric, size: int, slack: float) -> bool:
-    """Whether each bound is at most its group's true score, and within `slack` of the scores' size."""
+def gaps(found: Bounds, X: Array, queries: Array, metric: Metric, size: int) -> Array:
+    """How far each bound lies below its group's true score, as a share of the largest score."""
     scores = metric.to_score(distances(X, queries, metric))
-    gaps = np.minimum.reduceat(scores, np.arange(0, len(X), size), axis=1) - (
-        to_host(found.values).astype(np.float64) * found.scale + to_host(found.base)
-    )
-    return bool(((gaps >= 0) & (gaps <= slack * abs(scores).max())).all())
+    lowest = np.minimum.reduceat(scores, np.arange(0, len(X), size), axis=1)
+    bounds = to_host(found.values).astype(np.float64) * found.scale + to_host(found.base)
+    return (lowest - bounds) / (abs(scores).max() or 1.0)
+
+
+def are_tight(gaps: Array, slack: float) -> bool:
+    return bool(((gaps >= 0) & (gaps <= slack)).all())

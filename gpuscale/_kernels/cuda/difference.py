@@ -11,10 +11,9 @@ from ..._arrays.memory import spans, tile_size
 from ..metrics import Metric
 from ..portable.distances import embed
 from . import launcher, selfcheck
-from .bounds import Bounds, are_tight, example, float64_error
-from .elements import split_program
+from .bounds import Bounds, are_tight, example, float64_error, gaps
+from .elements import fits_float32, split_program
 from .rows import Rows
-from .selection import fits_float32
 
 _ROWS = 512  # four for each thread, which meets all the queries of its program
 _QUERY_BYTES = 64
@@ -23,7 +22,8 @@ _QUERY_BYTES = 64
 @triton.jit
 def _difference_bounds(
     Q: tl.tensor, X: tl.tensor, out: tl.tensor, n_queries: tl.tensor, q_step: tl.tensor, x_step: tl.tensor,
-    n_features: tl.tensor, GEOMETRY: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
+    n_features: tl.tensor,
+    GEOMETRY: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Q and X hold one feature after another, padded to whole tiles."""
     askers, band = split_program(n_queries, QUERIES)
@@ -109,4 +109,4 @@ def _question(
     bounder = DifferenceBounder(
         Rows(upload(X), None), metric, 128.0 if narrow or metric.on_unit_sphere else 1e15
     )
-    return are_tight(bounder._bounds(upload(queries), size), X, queries, metric, size, slack=1e-4)
+    return are_tight(gaps(bounder._bounds(upload(queries), size), X, queries, metric, size), slack=1e-4)

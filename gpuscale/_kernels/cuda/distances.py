@@ -163,7 +163,8 @@ def _measure(X: Rows, queries: Rows, metric: Metric, groups: Array | None, size:
     lanes = tiles.lanes(n_features)
     whole = metric.name == "minkowski" and metric.p.is_integer() and metric.p <= portable.LARGEST_WHOLE_POWER
     n_queries = _QUERIES if groups is None else 1
-    n_rows = 2 * tiles.SUM_AREA // (lanes * n_queries)
+    heavy = metric.name in ("minkowski", "haversine", "cosine", "correlation")  # on registers
+    n_rows = tiles.SUM_AREA * (1 if heavy else 2) // (lanes * n_queries)
     launcher.launch(
         _distances, launcher.blocks(len(queries), n_queries) * launcher.blocks(width, n_rows),
         *X.arguments(), *queries.arguments(), launcher.Hinted(n_features),

@@ -1,14 +1,21 @@
 """Device functions that several kernels share."""
 
+from typing import Any
+
+import numpy as np
 import triton
 import triton.language as tl
 
 INF = tl.constexpr(float("inf"))
 
 
+def fits_float32(dtype: np.dtype[Any]) -> bool:
+    return dtype.itemsize <= 2 or dtype == np.float32
+
+
 @triton.jit
 def widen(x: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    """x as float32 or float64. bfloat16 converts by its bits, which every chip and the interpreter agree on."""
+    """x as float32 or float64. bfloat16 converts by its bits, which works on every chip."""
     if x.dtype == tl.bfloat16:
         x = (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
     return x.to(DTYPE)
@@ -22,7 +29,7 @@ def load64(at: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def store_rounded(at: tl.tensor, x: tl.tensor, mask: tl.tensor) -> None:
-    """Stores float64, rounded to nearest even: once, or for bfloat16 by way of float32, as NumPy does."""
+    """Stores float64, rounded to nearest even: once, or for bfloat16 by way of float32."""
     if at.dtype.element_ty == tl.bfloat16:
         bits = x.to(tl.float32).to(tl.uint32, bitcast=True)
         rounded = tl.where(x == x, (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, 0x7FC0)
@@ -69,7 +76,7 @@ def key_value(key: tl.tensor) -> tl.tensor:
 @triton.jit
 def locate(number: tl.tensor, n_inner: tl.tensor, ROWS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """The outer index and the column of inner indices of the numbered band of samples: see `Layout`."""
-    bands = tl.cdiv(n_inner, ROWS).to(tl.int32)  # dividing 32 bits is several times faster
+    bands = tl.cast(tl.cdiv(n_inner, ROWS), tl.int32)  # dividing 32 bits is several times faster
     inner = (number % bands).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     return (number // bands).to(tl.int64), inner[:, None]
 
@@ -77,5 +84,5 @@ def locate(number: tl.tensor, n_inner: tl.tensor, ROWS: tl.constexpr) -> tuple[t
 @triton.jit
 def split_program(length: tl.tensor, SIZE: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """This program's SIZE indices below about `length`, which vary fastest, and the rest of its number."""
-    count = tl.cdiv(length, SIZE).to(tl.int32)
+    count = tl.cast(tl.cdiv(length, SIZE), tl.int32)
     return (tl.program_id(0) % count).to(tl.int64) * SIZE + tl.arange(0, SIZE), tl.program_id(0) // count

@@ -23,7 +23,7 @@ _FAR = tl.constexpr(2.0**60)  # a query beyond this could overflow float32
 
 
 class Packed(NamedTuple):
-    """Centred rows times `unit` are about halves * scales. A product of two errs by their weights' product."""
+    """Centred rows times `unit` are about halves * scales. A product errs by at most that of the weights."""
 
     halves: Array  # float16
     scales: Array  # float32 powers of two, for each query or each set of rows
@@ -126,9 +126,11 @@ def pack(rows: Rows, centre: Array, unit: float, metric: Metric, as_queries: boo
     X = rows.values
     n_tiles, width = launcher.blocks(len(X), TILE), padded_width(X.shape[1])
     count = n_tiles * TILE
+    sets = (count if as_queries else count // SET,)
     packed = Packed(
         launcher.empty(X, (count, width), np.float16),
-        *(launcher.empty(X, (count if as_queries else count // SET,), np.float32) for _ in range(2)),
+        launcher.empty(X, sets, np.float32),
+        launcher.empty(X, sets, np.float32),
         launcher.empty(X, (count,), np.float64 if as_queries else np.float32),
     )
     error = float64_error(X.shape[1]) if as_queries else accumulation_error(width)

@@ -6,11 +6,10 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from ..._arrays.core import Array
 from ..metrics import Metric
 from ..portable.screen import robust_centre
 from . import launcher, selfcheck, tiles
-from .bounds import Bounds, are_tight, example
+from .bounds import Bounds, are_tight, example, gaps
 from .elements import split_program
 from .packing import SET, TILE, pack, padded_width, unit_for
 from .rows import Rows
@@ -107,4 +106,4 @@ def _question(
     queries = np.resize(queries, (tile.queries, n_features))  # every warp's share of the tile
     bounder = ProductBounder(Rows.of(upload(X), metric), metric, 128.0)
     found = bounder.bounds_by(tile, Rows.of(upload(queries), metric), size)
-    return are_tight(found, X, queries, metric, size, slack=0.01)
+    return are_tight(gaps(found, X, queries, metric, size), slack=0.01)

@@ -11,7 +11,7 @@ from . import launcher, selfcheck
 from .elements import INF, sort_key, split_program
 
 _RUN_BITS = 5  # a long line is first narrowed to its best runs of 32 values
-_LINES, _BLOCK = 8, 256  # one warp for each line
+_LINES, _BLOCK = 4, 256
 _LONG_LINE = 2048
 _MOST_COUNTED = 4096  # ordering by counting is quadratic
 
@@ -64,17 +64,31 @@ def _choose(
     line = values + read * step
     if runs is not None:
         runs += read * n_runs
-    # Bit by bit, the largest cut with at most `count` keys below it. Exactly `count` ends the search early.
-    cut, below = tl.zeros((LINES, 1), KEY), tl.zeros((LINES, 1), tl.int32)
-    bit = tl.full((), 1, KEY) << (KEY.primitive_bitwidth - 1)
-    while (bit != 0) & (tl.min(below) < count):
-        smaller = tl.zeros((LINES, BLOCK), tl.int32)
-        for start in range(0, length, BLOCK):
+    x, label, exists = _candidates(line, runs, 0, length, width, run_bits, GATHER, BLOCK)
+    absent = tl.full((LINES, 1), 2**KEY.primitive_bitwidth - 1, KEY)
+    leading = tl.where(exists, sort_key(x), absent)  # most lines have no more, and then stay in registers
+    # Bisects for the largest cut with at most `count` keys below it, or for any with exactly `count`.
+    # Moving each end to a key that exists makes for few steps, also among ties.
+    cut, high, below = tl.zeros((LINES, 1), KEY), absent, tl.zeros((LINES, 1), tl.int32)
+    while tl.max(((cut < high) & (below < count)).to(tl.int32)) > 0:
+        middle = high - ((high - cut) >> 1)
+        under = leading < middle
+        smaller, left, right = (
+            under.to(tl.int32),
+            tl.where(under, leading, cut),
+            tl.where(under, absent, leading),
+        )
+        for start in range(BLOCK, length, BLOCK):
             x, label, exists = _candidates(line, runs, start, length, width, run_bits, GATHER, BLOCK)
-            smaller += (exists & (sort_key(x) < (cut | bit))).to(tl.int32)
+            key = tl.where(exists, sort_key(x), absent)
+            under = key < middle
+            smaller += under.to(tl.int32)
+            left = tl.where(under & (key > left), key, left)
+            right = tl.where(under | (key > right), right, key)
         trial = tl.sum(smaller, 1)[:, None]
-        cut, below = tl.where(trial <= count, cut | bit, cut), tl.where(trial <= count, trial, below)
-        bit = bit >> 1
+        fits = trial <= count
+        high = tl.where(fits, high, tl.max(left, 1)[:, None])
+        cut, below = tl.where(fits, tl.min(right, 1)[:, None], cut), tl.where(fits, trial, below)
     ties_left, filled = (count - below).to(tl.int32), number * count
     for start in range(0, length, BLOCK):
         x, label, exists = _candidates(line, runs, start, length, width, run_bits, GATHER, BLOCK)
@@ -110,7 +124,7 @@ def _order(
 
 
 def smallest(values: Array, count: int, runs: Array | None = None) -> Chosen:
-    """The `count` smallest of each line, in the order they stand in. There is no NaN, and lines are contiguous.
+    """The `count` smallest of each line, in their own order. Lines are contiguous and hold no NaN.
 
     A label is a column. With `runs`, the columns stand for runs of consecutive labels, one run after another.
     """
@@ -143,7 +157,7 @@ def _chosen(values: Array, count: int, runs: Array | None, run_bits: int, gather
         _choose, launcher.blocks(n_lines, _LINES),
         values, values.strides[0] // values.itemsize, width, n_lines,
         runs, n_runs, run_bits, n_runs << run_bits, count, *found,
-        GATHER=gather, LINES=_LINES, BLOCK=_BLOCK, warps=_LINES,
+        GATHER=gather, LINES=_LINES, BLOCK=_BLOCK, warps=8,
     )  # fmt: skip
     return found
 

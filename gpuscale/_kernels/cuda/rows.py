@@ -14,7 +14,7 @@ from .elements import fold_lanes, load64
 def load_prepared(
     row: tl.tensor, step: tl.tensor, feature: tl.tensor, inside: tl.tensor, terms: tl.tensor
 ) -> tl.tensor:
-    """Features of rows in float64, and 0 outside. `terms` points at each row's `direction_terms`, or is None."""
+    """Features in float64, and 0 outside. `terms` points at each row's `direction_terms`, or is None."""
     x = load64(row + feature * step, inside)
     if terms is not None:
         x = (x - tl.load(terms) - tl.load(terms + 1)) / tl.load(terms + 2) * tl.load(terms + 3)
@@ -59,7 +59,7 @@ def _direction_terms(
 
 
 def direction_terms(X: Array, metric: Metric) -> Array | None:
-    """For cosine and correlation, the (a, b, c, d) of each row that make (x - a - b) / c * d its direction."""
+    """For cosine and correlation, each row's (a, b, c, d) that make (x - a - b) / c * d its direction."""
     if metric.name not in ("cosine", "correlation"):
         return None
     terms = launcher.empty(X, (len(X), 4), np.float64)
@@ -68,7 +68,7 @@ def direction_terms(X: Array, metric: Metric) -> Array | None:
     launcher.launch(
         _direction_terms, launcher.blocks(len(X), rows),
         X, terms, len(X), launcher.Hinted(X.shape[1]), *launcher.steps(X),
-        CENTRED=metric.name == "correlation", ROWS=rows, LANES=lanes,
+        CENTRED=metric.name == "correlation", ROWS=rows, LANES=lanes, warps=8,
     )  # fmt: skip
     return terms
 

@@ -10,15 +10,11 @@ from ..._arrays.core import Array
 from ..._arrays.memory import along, budget, size, spans
 from ..portable import selection as portable
 from . import launcher, selfcheck, tiles
-from .elements import key_value, locate, sort_key, split_program, widen
+from .elements import fits_float32, key_value, locate, sort_key, split_program, widen
 from .layout import Tile, pieces
 
 _LONG_COLUMN = 2**15  # from here on, wide digits save more passes than their histograms cost
 _COUNTERS = 256  # histograms to spread the atomic additions over, where there are fewer features
-
-
-def fits_float32(dtype: np.dtype[Any]) -> bool:
-    return dtype.itemsize <= 2 or dtype == np.float32
 
 
 @triton.jit

@@ -39,7 +39,8 @@ def _fault(question: Callable[..., bool], device: launcher.Device, settings: tup
     except RuntimeError as error:  # the base of CuPy's driver and runtime errors
         cause = f"raised {error!r}"
     name = question.__module__.rpartition(".")[2]
-    return f"The CUDA {name} kernel {cause} in its check on sm_{device.architecture}, Triton {triton.__version__}."
+    where = f"sm_{device.architecture} with Triton {triton.__version__}"
+    return f"The CUDA {name} kernel {cause} in its check on {where}."
 
 
 def numbers(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int = 0) -> Array:
@@ -48,6 +49,11 @@ def numbers(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int = 0) -> Arra
     if dtype.kind == "b":
         return values > 0
     return (values if dtype.name in FLOATS or dtype.kind == "i" else abs(values)).astype(dtype)
+
+
+def rounded(portable: Callable[[str], Array], dtype: str) -> Array:
+    """portable(dtype), with bfloat16 reached through float32, which only some releases of ml_dtypes do."""
+    return portable("float32" if dtype == "bfloat16" else dtype).astype(dtype)
 
 
 def agrees(found: Array, expected: Array, tolerance: float = 0.0) -> bool:

@@ -11,7 +11,7 @@ from ..._arrays.memory import join
 from ..._arrays.transfer import to_host
 from ..portable import statistics as portable
 from . import launcher, selfcheck, tiles
-from .elements import INF, load64, locate, split_program
+from .elements import INF, fits_float32, load64, locate, split_program, widen
 from .layout import Layout, Tile, pieces
 
 _UNROLL = tl.constexpr(4)  # bands whose loads are in flight together
@@ -41,24 +41,29 @@ def _column_sums(
     X: tl.tensor, weights: tl.tensor, sums: tl.tensor, n_parts: tl.tensor,
     n_outer: tl.tensor, n_inner: tl.tensor, n_features: tl.tensor,
     x_outer: tl.tensor, x_inner: tl.tensor, x_feature: tl.tensor, w_outer: tl.tensor, w_inner: tl.tensor,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    NARROW: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     features, part = split_program(n_features, COLUMNS)
     feature = features[None, :]
     # Each element of the tile is a lane, with sums of its own about the heaviest value that it has met.
-    total = tl.zeros((ROWS, COLUMNS), tl.float64)
-    anchor, first, second, heaviest = total, total, total, total
-    low, high = total + INF, total - INF
+    # Counts and extremes stay in 32 bits where they can: in 64, arithmetic would be slower than memory.
+    first = tl.zeros((ROWS, COLUMNS), tl.float64)
+    anchor, second, heaviest = first, first, first
+    total = tl.zeros((ROWS, COLUMNS), tl.int32 if weights is None else tl.float64)
+    low = tl.full((ROWS, COLUMNS), INF, tl.float32 if NARROW else tl.float64)
+    high = -low
     for turn in range(tl.cdiv(n_outer * tl.cdiv(n_inner, ROWS), n_parts * _UNROLL)):
         for step in tl.static_range(_UNROLL):
             outer, inner = locate(((turn * n_parts + part) * _UNROLL + step).to(tl.int32), n_inner, ROWS)
-            sampled = (outer < n_outer) & (inner < n_inner)
+            sampled = inner < tl.where(outer < n_outer, n_inner, 0)
             inside = sampled & (feature < n_features)
-            x = load64(X + outer * x_outer + inner * x_inner + feature * x_feature, inside)
-            present = inside & (x == x)
+            at = X + outer * x_outer + inner * x_inner + feature * x_feature
+            value = widen(tl.load(at, inside, 0.0), low.dtype)
+            present, x = inside & (value == value), value.to(tl.float64)
             if weights is None:
-                weight = present.to(tl.float64)
-                anchor = tl.where(present & (total == 0), x, anchor)
+                anchor = tl.where(total == 0, x, anchor)
+                deviation = tl.where(present, x - anchor, 0.0)
+                weight, weighted = present.to(tl.int32), deviation
             else:
                 weight = tl.where(present, load64(weights + outer * w_outer + inner * w_inner, sampled), 0.0)
                 present = weight > 0
@@ -67,15 +72,18 @@ def _column_sums(
                 first += total * shift
                 anchor = tl.where(weight > heaviest, x, anchor)
                 heaviest = tl.maximum(heaviest, weight)
-            deviation = tl.where(present, x - anchor, 0.0)
-            weighted = deviation if weights is None else deviation * weight
+                deviation = tl.where(present, x - anchor, 0.0)
+                weighted = deviation * weight
             total += weight
             first += weighted
             second += weighted * deviation
-            low = tl.where(present & (x < low), x, low)
-            high = tl.where(present & (x > high), x, high)
-    at = sums + part.to(tl.int64) * n_features + features
-    _store_pooled(at, n_parts * n_features, features < n_features, total, anchor, first, second, low, high)
+            low = tl.where(present & (value < low), value, low)
+            high = tl.where(present & (value > high), value, high)
+    _store_pooled(
+        sums + part.to(tl.int64) * n_features + features, n_parts * n_features, features < n_features,
+        total.to(tl.float64), tl.where(total > 0, anchor, 0.0), first, second,
+        low.to(tl.float64), high.to(tl.float64),
+    )  # fmt: skip
 
 
 @triton.jit
@@ -119,7 +127,7 @@ def _sum(layout: Layout, tile: Tile, n_parts: int, X: Array, weights: Array | No
     launcher.launch(
         _column_sums, n_parts * launcher.blocks(n_features, tile.columns),
         X, weights, sums, n_parts, *layout.sizes, *(*layout.strides, 0, 0)[:5],
-        ROWS=tile.rows, COLUMNS=tile.columns, warps=8, fused=True,
+        NARROW=fits_float32(X.dtype), ROWS=tile.rows, COLUMNS=tile.columns, warps=8, fused=True,
     )  # fmt: skip
     if n_parts == 1:
         return sums

@@ -1,0 +1,102 @@
+"""The bounds are bounds, and awkward data needs no full scan: interpreted, or on a GPU."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuscale as gs
+from gpuscale._arrays.transfer import to_host
+from gpuscale._kernels.cuda.bounds import GROUP_SIZES, are_tight, gaps
+from gpuscale._kernels.cuda.difference import DifferenceBounder
+from gpuscale._kernels.cuda.product import ProductBounder
+from gpuscale._kernels.cuda.rows import Rows
+from gpuscale._kernels.cuda.screen import CudaScreen
+from gpuscale._kernels.metrics import Metric
+from tests import oracle
+
+pytestmark = pytest.mark.backends(keep=lambda backend: backend.name in ("cuda-interpreted", "cupy-cuda"))
+
+
+def check_bounds(backend, kind, name, X, queries, size, slack=np.inf):
+    metric = Metric(name)
+    rows, asked = (Rows.of(backend.array(each), metric) for each in (X, queries))
+    found = kind(rows, metric, float(abs(X).max())).bounds(asked, size)
+    assert are_tight(gaps(found, X, queries, metric, size), slack)
+
+
+@pytest.mark.parametrize("data", oracle.KINDS)
+def test_bounds_hold_for_every_pair(backend, data):
+    X, queries = oracle.make(data, 24, 12, 16, "float32")
+    queries[0], queries[1], queries[2], X[5] = X[7], queries[1] * 1e4, 0, 0
+    X = np.repeat(X, 16, axis=0)  # so that a group's bound is one row's
+    for name in ("euclidean", "cosine", "inner_product"):
+        check_bounds(backend, ProductBounder, name, X, queries, 16)
+    for name in ("euclidean", "manhattan", "chebyshev"):
+        check_bounds(backend, DifferenceBounder, name, X, queries, 16)
+
+
+def test_bounds_hold_when_every_rounding_errs_one_way(backend):
+    X = np.full((16, 16), 1 + 2.0**-11 - 2.0**-22, "float32")
+    check_bounds(backend, ProductBounder, "inner_product", X, X[:2], 16, slack=2.0**-9)
+
+
+@pytest.mark.parametrize(
+    ("row_scale", "query_scale", "dtype"),
+    [
+        (1, 1e30, "float32"),
+        (1e30, 1, "float32"),
+        (1e-40, 1e-40, "float32"),
+        (1e-9, 1e-30, "float32"),
+        (1e140, 1e140, "float64"),
+        (1e-170, 1e-170, "float64"),
+        (1e-90, 1e140, "float64"),
+    ],
+)
+@pytest.mark.parametrize("kind", [ProductBounder, DifferenceBounder])
+def test_bounds_hold_at_the_ends_of_the_range(backend, kind, row_scale, query_scale, dtype):
+    X, queries = oracle.make("normal", 32, 3, 16)
+    X, queries = (X * row_scale).astype(dtype), (queries * query_scale).astype(dtype)
+    check_bounds(backend, kind, "sqeuclidean", X, queries, 16)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_queries", "n_features", "size"),
+    [(127, 15, 17, 16), (128, 16, 64, 32), (129, 17, 128, 128), (257, 33, 129, 32), (1200, 129, 32, 128)],
+)
+def test_product_tile_edges(backend, n_rows, n_queries, n_features, size):
+    data = oracle.make("normal", n_rows, n_queries, n_features, "float32")
+    check_bounds(backend, ProductBounder, "euclidean", *data, size, slack=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_queries", "size"), zip((511, 512, 513), (15, 16, 17), GROUP_SIZES, strict=True)
+)
+def test_difference_tile_edges(backend, n_rows, n_queries, size):
+    X, queries = oracle.make("normal", n_rows, n_queries, 3)
+    for asked in (queries, queries.astype("float32")):
+        check_bounds(backend, DifferenceBounder, "manhattan", X.astype("float32"), asked, size, slack=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("data", "query_scale", "effort"),
+    [("normal", 1, 0), ("one outlier", 1, 0), ("normal", 1e4, 0), ("tiny", 1, 0), ("tight clusters", 1, 2)],
+)
+def test_awkward_data_is_proven_by_a_screen(backend, data, query_scale, effort):
+    X, queries = oracle.make(data, 2400, 4, 16, "float32")
+    queries, metric = queries * np.float32(query_scale), Metric("euclidean")
+    screen = CudaScreen(backend.array(X), metric, float(abs(X).max()))
+    distances, rows, floor = map(to_host, screen.nearest(backend.array(queries), 3, effort))
+    assert (floor > metric.to_score(distances[:, -1])).all()
+    assert_array_equal(rows, oracle.nearest(queries, X, 3)[1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "hamming"])
+def test_ties_within_a_small_budget(backend, metric):
+    X, queries = oracle.make("duplicates", 300, 3, 8, "float32")
+    table = oracle.distances(queries, X, metric)
+    with gs.config_context(working_memory=0.008):
+        model = gs.NearestNeighbors(metric=metric).fit(backend.array(X))
+        rows = model.kneighbors(backend.array(queries), 20)[1]
+        everyone = model.radius_neighbors_flat(backend.array(queries[:1]), np.inf)[1]
+    assert_array_equal(to_host(rows), np.argsort(table, axis=1, kind="stable")[:, :20])
+    assert_array_equal(to_host(everyone), np.arange(300))
