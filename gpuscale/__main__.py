@@ -85,9 +85,8 @@ def _classify(wine: Any, convert: Callable[[Array], Array]) -> None:
         settings = "k={n_neighbors}, {metric}, {weights}".format(**results["params"][best])
         print(f"  {scaler_label(name):<11}{results['mean_test_score'][best]:>7.1%}  {settings}")
     shares = gs.describe(convert(wine.data))["distance_share"]
-    print(
-        f"\nUnscaled, {wine.feature_names[shares.argmax()]} makes up {shares.max():.1%} of the squared distance."
-    )
+    dominant = wine.feature_names[shares.argmax()]
+    print(f"\nUnscaled, {dominant} makes up {shares.max():.1%} of the squared distance.")
 
 
 def _draw(wine: Any, path: Path) -> None:

@@ -55,5 +55,6 @@ class Estimator(BaseEstimator):
     def _check_width(self, n_features: int, expected: int | None) -> None:
         if expected is not None and n_features != expected:
             raise ValueError(
-                f"X has {n_features} features, but {type(self).__name__} is expecting {expected} features as input."
+                f"X has {n_features} features, but {type(self).__name__} is expecting {expected} "
+                "features as input."
             )

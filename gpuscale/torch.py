@@ -1,7 +1,6 @@
 """Scalers inside torch models and distributed jobs."""
 
 from collections.abc import Callable
-from copy import deepcopy
 from functools import reduce
 from typing import Any, Self, TypeVar
 
@@ -64,7 +63,7 @@ class ScalerModule(torch.nn.Module):
         self.width = scaler._expected_width()
         self.feature_axis = scaler.feature_axis
         self.output_dtype = None if scaler.dtype is None else dtype_name(scaler.dtype)
-        self.normalizer = deepcopy(scaler) if isinstance(scaler, Normalizer) else None
+        self.normalizer: Normalizer | None = None
         self.prepared: dict[Any, Any] = {}
         if isinstance(scaler, AffineScaler):
             centre, spread, self.target, self.clip, _ = scaler._vectors()
@@ -72,8 +71,8 @@ class ScalerModule(torch.nn.Module):
                 raise ValueError("A feature's range is beyond float64, so it cannot be held in a buffer.")
             self.register_buffer("centre", torch.tensor(centre))
             self.register_buffer("spread", torch.tensor(spread))
-        elif self.normalizer is not None:
-            vars(self.normalizer).pop("feature_names_in_", None)
+        else:
+            self.normalizer = Normalizer(**scaler.get_params())
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
         scaler = _Constants(self) if self.normalizer is None else self.normalizer
@@ -95,7 +94,7 @@ class ScalerModule(torch.nn.Module):
 
 
 def as_module(scaler: Scaler) -> ScalerModule:
-    """A fitted scaler as an `nn.Module` with an `inverse` method. Later changes to the scaler do not reach it.
+    """A fitted scaler as an `nn.Module` with an `inverse` method. It holds a copy of the parameters.
 
     >>> import gpuscale as gs
     >>> layer = as_module(gs.MinMaxScaler.from_range(0, 255))

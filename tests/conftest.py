@@ -24,7 +24,7 @@ from tests.backends import BACKENDS, has_gpu  # noqa: E402
 # Triton reads this when it is first imported.
 os.environ.setdefault("TRITON_INTERPRET", "0" if has_gpu() else "1")
 
-REQUIRED = [name for name in os.environ.get("GPUSCALE_TEST_BACKENDS", "").replace(",", " ").split()]
+REQUIRED = os.environ.get("GPUSCALE_TEST_BACKENDS", "").replace(",", " ").split()
 MISSING = {backend.name: backend.missing() for backend in BACKENDS}
 AVAILABLE = [backend for backend in BACKENDS if MISSING[backend.name] is None]
 

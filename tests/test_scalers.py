@@ -35,9 +35,9 @@ FORMULAS = {
     "max": (lambda **given: gs.Normalizer("max", **given), lambda X: _unit(X, np.inf)),
 }
 AFFINE = ["standard", "minmax", "maxabs", "robust"]
-PRIMITIVES = {"robust": {"column_sums", "order_statistics", "affine"}} | dict.fromkeys(
-    ["l1", "l2", "max"], {"column_sums", "normalize"}
-)
+PRIMITIVES = {"robust": {"column_sums", "order_statistics", "affine"}} | {
+    name: {"column_sums", "normalize"} for name in ("l1", "l2", "max")
+}
 
 
 def data(shape, dtype="float32", seed=0, gaps=True):

@@ -127,7 +127,7 @@ class Corpus:
         if queries is None and isinstance(self._rows, Replicated):
             return self._rows.like(space.array)[span, :]
         asked = self.rows if queries is None else queries
-        if is_array(asked):
+        if is_array(queries):
             part = space.array[span, :]
         else:
             part = space.adopt(read(asked[span].compute() if is_dask(asked) else np.asarray(asked[span])))
@@ -192,7 +192,7 @@ def _finished(space: Workspace, answers: Iterator[Found], task: Task) -> Iterato
         yield task.finish(
             Batch(space, first, found, [sources.look_up(table, found.rows) for table in task.tables])
         )
-        first += (found.rows if found.counts is None else found.counts).shape[0]
+        first += found.n_queries
 
 
 def _refuse_huge_radius(

@@ -77,7 +77,9 @@ def _histograms(
             feature = wanted
             column = xp.reshape(X[along(axis, X.ndim, slice(feature, feature + 1))], (-1,))
             column = xp.astype(column, xp.float32 if exact_in_float32 else xp.float64)
-        inside = cast(xp.sort(column[(column >= low) & (column <= high)], stable=False), "float64")
+        inside = cast(
+            xp.sort(column[(column >= float(low)) & (column <= float(high))], stable=False), "float64"
+        )
         ends = to_host(xp.searchsorted(inside, move(_cuts(low, high, n_cuts), X), side="right")).astype(
             np.int64
         )

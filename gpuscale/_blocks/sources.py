@@ -21,12 +21,12 @@ _FEW_QUERIES = 4
 
 
 def moved(found: Found, like: Array) -> Found:
-    return Found(*(None if each is None else move(each, like) for each in found))  # type: ignore[arg-type]
+    return Found(*(None if each is None else move(each, like) for each in found))
 
 
 def joined(parts: Iterable[Found]) -> Found:
     """The answers to consecutive batches of queries, as one."""
-    return Found(*(None if each[0] is None else join(each) for each in zip(*parts, strict=True)))  # type: ignore[arg-type]
+    return Found(*(None if each[0] is None else join(each) for each in zip(*parts, strict=True)))
 
 
 def single_use_index(X: Array, metric: Metric, largest: float, n_queries: int) -> Index:

@@ -82,7 +82,8 @@ class Description:
         # The classes keep a notebook from reading dollar signs in names as mathematics.
         return "".join(
             f'<table class="tex2jax_ignore mathjax_ignore"><caption>{title}</caption>'
-            f"<thead>{line(rows[0], 'th')}</thead><tbody>{''.join(line(row, 'td') for row in rows[1:])}</tbody></table>"
+            f"<thead>{line(rows[0], 'th')}</thead>"
+            f"<tbody>{''.join(line(row, 'td') for row in rows[1:])}</tbody></table>"
             for title, rows in self._sections()
         )
 

@@ -35,7 +35,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. It runs no code from the file, and the model then takes arrays of any backend."""
+    """Read what `save` wrote. It runs no code from the file, and needs no backend but NumPy."""
     try:
         file = safe_open(path, framework="numpy")
     except SafetensorError as error:

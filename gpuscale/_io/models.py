@@ -66,7 +66,15 @@ def check_fitted(model: Any) -> None:
         raise NotFittedError(f"The {type(model).__name__} is not fitted.") from None
 
 
+def _check_parameters(model: Any) -> None:
+    if isinstance(model, Scaler):
+        model._check_parameters()
+    elif isinstance(model, NeighborsBase):
+        model._validate_params()
+
+
 def parameters_of(model: Any) -> dict[str, Any]:
+    _check_parameters(model)
     parameters = model.get_params(deep=False)
     if parameters.get("dtype") is not None:
         parameters["dtype"] = dtype_name(parameters["dtype"])
@@ -97,10 +105,7 @@ def rebuild(name: str, parameters: dict[str, Any], state: dict[str, Any]) -> Any
     if name not in CLASSES:
         raise ValueError(f"gpuscale has no estimator {name!r}")
     model = CLASSES[name](**parameters)
-    if isinstance(model, Scaler):
-        model._check_parameters()
-    elif isinstance(model, NeighborsBase):
-        model._validate_params()
+    _check_parameters(model)
     fitted = bool(state.keys() - {"sklearn_output_config"})  # an example in a grid of scalers is not
     present = tuple(each for each in _OPTIONAL if each.strip("_") in state)
     for attribute in (_REQUIRED[type(model)] if fitted else ()) + present:

@@ -14,8 +14,8 @@ class KernelError(RuntimeError):
 class Terms(NamedTuple):
     """y = clip(((x * before - shift) / divisor * gain + offset) * after), in float64, step by step.
 
-    Each term has one value per feature, or one for all. A step whose term is None is left out. No kernel may fuse or
-    reorder steps, because a row's result must not depend on which kernel its batch went to.
+    Each term has one value per feature, or one for all. A step whose term is None is left out. No
+    kernel may fuse or reorder steps, because a row's result must not depend on where its batch went.
     """
 
     shift: Array

@@ -1,5 +1,6 @@
 """What all neighbours estimators share: the metric, the fitted rows, and checking queries."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -14,7 +15,7 @@ from .._arrays.core import FLOATS, Array, dtype_name
 from .._blocks.corpus import Corpus, Task
 from .._config import config_context
 from .._estimator import Estimator
-from .._inputs import is_frame, read_matrix
+from .._inputs import read_matrix
 from .._kernels.metrics import NAMES, Metric
 
 MetricName: TypeAlias = str | Callable[[Any, Any], float]
@@ -58,6 +59,12 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         extra = dict(self.metric_params or {})
         if callable(self.metric):
             return Metric.named(partial(self.metric, **extra) if extra else self.metric)
+        if "p" in extra and self.p is not None:
+            warnings.warn(
+                "metric_params has a p, which takes the place of the parameter p.",
+                SyntaxWarning,
+                stacklevel=4,
+            )
         p = extra.pop("p", self.p)
         if unknown := [name for name, value in extra.items() if value is not None]:
             raise ValueError(
@@ -77,24 +84,23 @@ class NeighborsBase(MultiOutputMixin, Estimator):
 
     def _read_rows(self, X: Any) -> Array:
         self._validate_params()
+        if isinstance(X, NeighborsBase) and X.__sklearn_is_fitted__():
+            X = X._corpus.rows
+        elif hasattr(X, "get_arrays"):  # scikit-learn's KDTree and BallTree
+            X = X.get_arrays()[0]
         return read_matrix(X, type(self).__name__)
 
     def _fit_rows(self, X: Any, data: Array) -> None:
         """Takes in `data`, which was read from X. Nothing is changed if it is refused."""
         metric = self._resolve_metric()
         check_width_for(metric, data)
+        with self._threads():
+            corpus = Corpus(data, metric, self.copy)
+            corpus.prepare()
         if metric.name == "precomputed" and data.shape[0] != data.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be square. Input is a {data.shape[0]}x{data.shape[1]} matrix."
             )
-        with self._threads():
-            # A frame may hand out a read-only view of values that it can still change.
-            corpus = Corpus(
-                data.copy(order="C") if self.copy and is_frame(X) else data,
-                metric,
-                self.copy and not is_frame(X),
-            )
-            corpus.prepare()
         self._record_columns(X, data.shape[1])
         self._corpus = corpus
         self.n_samples_fit_ = data.shape[0]

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from itertools import accumulate
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -10,7 +11,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, is_dask, namespace
+from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, namespace
 from .._arrays.functions import take_rows
 from .._arrays.transfer import Replicated, move, to_host
 from .._arrays.workspace import Workspace
@@ -25,12 +26,22 @@ def _tally(count: Any, sizes: Sequence[int], labels: Array, weights: Array) -> l
     return [count(labels[:, :, output], weights, size) for output, size in enumerate(sizes)]
 
 
-def _check_not_alone(batch: Batch, alone: Array) -> None:
-    if namespace(alone).any(alone):
+def _check_outliers(
+    batch: Batch, alone: Array, classes: Sequence[Array], outliers: Sequence[Any] | None
+) -> None:
+    """Refuses, or warns of, queries that have no neighbours."""
+    if not namespace(alone).any(alone):
+        return
+    if outliers is None:
         queries = np.flatnonzero(to_host(alone)) + batch.first
         raise ValueError(
-            f"No neighbors found for test samples {queries!r}. Use a larger radius, or set outlier_label."
+            f"No neighbors found for test samples {queries!r}, so they have no class. Use a larger radius, "
+            "or set outlier_label."
         )
+    for known, label in zip(classes, outliers, strict=True):
+        if label not in known:
+            message = f"Outlier label {label} is not in training classes, so no class gets its probability."
+            warnings.warn(message, stacklevel=2)
 
 
 def _fits_caller(space: Workspace, labels: Array) -> bool:
@@ -42,39 +53,39 @@ def _fits_caller(space: Workspace, labels: Array) -> bool:
 
 
 def _present_labels(
+    classes: Sequence[Array],
+    outliers: Sequence[Any] | None,
     choices: Replicated,
-    starts: Sequence[int],
-    has_outlier: bool,
     batch: Batch,
     codes: list[Array],
-    alone: Any,
+    alone: Array | None,
 ) -> list[Array]:
-    """`choices` has, from each output's start, its outlier label if there is one, and then its classes."""
+    """`choices` has each output's classes, and after them each output's outlier label."""
     xp = namespace(codes[0])
-    if alone is not None and not has_outlier:
-        _check_not_alone(batch, alone)
-    elif alone is not None:
-        codes = [xp.where(alone, 0, each + 1) for each in codes]
-    positions = (
-        codes[0] if len(codes) == 1 else xp.stack([a + b for a, b in zip(codes, starts, strict=True)], axis=1)
-    )
+    starts = list(accumulate(map(len, classes), initial=0))
+    if len(codes) > 1:
+        codes = [each + start for each, start in zip(codes, starts, strict=False)]
+    if alone is not None:
+        _check_outliers(batch, alone, classes, outliers)
+        codes = [xp.where(alone, starts[-1] + output, each) for output, each in enumerate(codes)]
+    positions = codes[0] if len(codes) == 1 else xp.stack(codes, axis=1)
     if batch.space.is_numpy or not _fits_caller(batch.space, choices.array):
         return [choices.array[to_host(positions)]]
     return [batch.space.export(take_rows(choices.like(positions), positions))]
 
 
 def _present_probabilities(
-    classes: Sequence[Array], outliers: Sequence[Any] | None, batch: Batch, shares: list[Array], alone: Any
+    classes: Sequence[Array],
+    outliers: Sequence[Any] | None,
+    batch: Batch,
+    shares: list[Array],
+    alone: Array | None,
 ) -> list[Array]:
-    if alone is not None and outliers is None:
-        _check_not_alone(batch, alone)
-    elif alone is not None and outliers is not None and namespace(alone).any(alone):
-        for output, (known, label) in enumerate(zip(classes, outliers, strict=True)):
-            chosen = known == label
-            if not chosen.any():
-                message = f"Outlier label {label} is not in training classes, so outliers get probability 0 for all."
-                warnings.warn(message, stacklevel=2)
-            shares[output] = namespace(alone).where(alone[:, None], move(chosen * 1.0, alone), shares[output])
+    if alone is not None:
+        _check_outliers(batch, alone, classes, outliers)
+        for output, label in enumerate(outliers or ()):
+            certain = move((classes[output] == label) * 1.0, alone)
+            shares[output] = namespace(alone).where(alone[:, None], certain, shares[output])
     return [batch.space.export(each, batch.space.default_float) for each in shares]
 
 
@@ -98,13 +109,8 @@ class Classifier(ClassifierMixin, Supervised):
         queries = self._read_queries(X)
         classes, outliers = self._classes(), self._outliers()
         sizes = list(map(len, classes))
-        if outliers is not None:
-            classes = [
-                np.append(np.array([label], dtype=known.dtype.type), known)
-                for label, known in zip(outliers, classes, strict=True)
-            ]
-        starts = np.cumsum([0, *map(len, classes[:-1])]).tolist()
-        present = partial(_present_labels, Replicated(np.concat(classes)), starts, outliers is not None)
+        extra = [np.array([label], dtype=classes[0].dtype.type) for label in outliers or ()]
+        present = partial(_present_labels, classes, outliers, Replicated(np.concat(classes + extra)))
         return self._predict(
             queries, variants, partial(_tally, voting.winners, sizes), present, len(sizes), max(sizes)
         )
@@ -207,15 +213,16 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised):
         if wanted is None:
             return None
         if isinstance(wanted, str) and wanted == "most_frequent":
-            codes = table if is_dask(table) else to_host(table.array)
+            codes = to_host(table.array) if isinstance(table, Replicated) else table
             counts = (
                 np.bincount(codes[:, output], minlength=len(known)) for output, known in enumerate(classes)
             )
             return [known[int(count.argmax())] for known, count in zip(classes, counts, strict=True)]
-        labels = [wanted] * len(classes) if np.isscalar(wanted) else list(wanted)
+        labels: list[Any] = [wanted] * len(classes) if np.isscalar(wanted) else list(wanted)
         if len(labels) != len(classes):
             raise ValueError(
-                f"The length of outlier_label: {wanted} is inconsistent with the output length: {len(classes)}"
+                f"The length of outlier_label: {wanted!s} is inconsistent with the output "
+                f"length: {len(classes)}"
             )
         for known, label in zip(classes, labels, strict=True):
             if not np.isscalar(label):
@@ -224,7 +231,7 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised):
                 )
             if not _same_kind(known, label):
                 raise TypeError(
-                    f"The dtype of outlier_label {label} is inconsistent with classes {known} in y."
+                    f"The dtype of outlier_label {label!s} is inconsistent with classes {known} in y."
                 )
         return labels
 

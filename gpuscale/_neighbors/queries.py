@@ -14,6 +14,7 @@ from sklearn.utils._param_validation import Interval
 from .._arrays.core import Array, is_dask, namespace
 from .._arrays.transfer import to_host
 from .._blocks.corpus import Batch, Corpus, Task
+from .._inputs import read_host
 from .._ops.requests import Nearest, Within
 from .base import NeighborsBase, distance_dtype
 
@@ -136,33 +137,51 @@ class RadiusQueries(NeighborsBase):
 
     def _within(self, radius: Any = None, by_distance: bool = False) -> Within:
         radius = self.radius if radius is None else radius
-        radius = radius.item() if getattr(radius, "shape", None) == () else radius
         self._check_radius(radius)
-        return Within(
-            -float(radius) if self._corpus.metric.name == "inner_product" else float(radius), by_distance
-        )
+        return Within(float(radius) * self._sign(), by_distance)
+
+    def _sign(self) -> int:
+        return -1 if self._corpus.metric.name == "inner_product" else 1
+
+    def _listing(self, queries: Array | None, radius: Any, by_distance: bool) -> Task:
+        if radius is None or np.isscalar(radius):
+            return listing(self._corpus, queries, self._within(radius, by_distance), with_distances=True)
+        radii = read_host(radius, "radius")
+        count = self.n_samples_fit_ if queries is None else queries.shape[0]
+        if radii.size != 1 and radii.shape != (count,):
+            raise ValueError(f"radius must be one number, or one for each of {count} queries.")
+        self._check_radius(radii.min())
+        radii = np.broadcast_to(radii.ravel() * self._sign(), count)
+        request = Within(float(radii.max()), by_distance)
+        task = listing(self._corpus, queries, request, with_distances=True)
+
+        def finish(batch: Batch) -> Sequence[Array]:
+            own = radii[batch.first :][: batch.found.n_queries].copy()
+            return task.finish(batch._replace(found=request.narrowed(batch.found, batch.space.adopt(own))))
+
+        return task._replace(finish=finish)
 
     def radius_neighbors_flat(
-        self, X: Any = None, radius: float | None = None, sort_results: bool = False
+        self, X: Any = None, radius: Any = None, sort_results: bool = False
     ) -> tuple[Array, Array, Array]:
         """(offsets, indices, distances), in the array type and on the device of X.
 
-        Query i has the neighbours `indices[offsets[i]:offsets[i + 1]]`, boundary included. They are ordered
-        by index, or with `sort_results` by distance and then by index.
+        Query i has the neighbours `indices[offsets[i]:offsets[i + 1]]`, boundary included. They are
+        ordered by index, or with `sort_results` by distance and then by index. `radius` may be one number
+        for each query.
         """
         queries = self._read_queries(X)
-        task = listing(self._corpus, queries, self._within(radius, sort_results), with_distances=True)
-        distances, rows, counts = self._run(queries, task)
+        distances, rows, counts = self._run(queries, self._listing(queries, radius, sort_results))
         return namespace(counts).cumulative_sum(counts, include_initial=True), rows, distances
 
     def radius_neighbors(
         self,
         X: Any = None,
-        radius: float | None = None,
+        radius: Any = None,
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
-        """(distances, indices) as NumPy object arrays that hold, for each query, an array of the type of X."""
+        """(distances, indices) as NumPy object arrays that hold an array of the type of X for each query."""
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
         offsets, rows, distances = self.radius_neighbors_flat(X, radius, sort_results)
@@ -172,7 +191,7 @@ class RadiusQueries(NeighborsBase):
     def radius_neighbors_graph(
         self,
         X: Any = None,
-        radius: float | None = None,
+        radius: Any = None,
         mode: str = "connectivity",
         sort_results: bool = False,
     ) -> Any:

@@ -45,31 +45,31 @@ class Prediction:
         if callable(rule):
             shown = batch.space.export(-distances if self.largest_first else distances)
             weights = _checked(batch.space.adopt(read(rule(shown), "weights")), distances)
-            weights = weights if shares is None else weights * shares
+            weights = voting.bounded(weights, shares)
         else:
             weights = voting.neighbor_weights(distances, rule, self.temperature, shares)
         xp = namespace(weights)
         if (callable(rule) or given) and not xp.all(xp.any(weights != 0, axis=1)):
             raise ValueError(
-                "All neighbors of some sample is getting zero weights. Raise n_neighbors, or change the weights."
+                "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this "
+                "case if you are using a user-defined function. With sample_weight, raise n_neighbors."
             )
         return self.present(batch, self.tally(targets, weights), None)
 
     def _within(self, batch: Batch, k: int | None, rule: Weights) -> list[Array]:
         distances, _, counts = batch.found
         targets, *shares = batch.entries
-        if callable(rule):  # it gets scikit-learn's ragged form
+        if callable(rule):  # it gets scikit-learn's ragged form, and its weights take the distances' place
             edges = [0, *np.cumsum(to_host(counts)).tolist()]
             given = rule(split(to_host(-distances if self.largest_first else distances), edges))
-            shares.append(
-                _checked(batch.space.adopt(np.concatenate(list(given), dtype=np.float64)), distances)
-            )
-        named = None if callable(rule) else rule
+            distances = _checked(batch.space.adopt(np.concatenate(list(given), dtype=np.float64)), distances)
 
-        def reduce(real: Array, distances: Array, targets: Array, *shares: Array) -> list[Array]:
-            for share in shares:
-                real = real * share
-            weights = voting.neighbor_weights(distances, named, self.temperature, real)
+        def reduce(real: Array, values: Array, targets: Array, *shares: Array) -> list[Array]:
+            share = real * shares[0] if shares else real
+            if callable(rule):
+                weights = voting.bounded(values, share)
+            else:
+                weights = voting.neighbor_weights(values, rule, self.temperature, share)
             return [~namespace(weights).any(weights != 0, axis=1), *self.tally(targets, weights)]
 
         alone, *tallies = voting.over_ragged(reduce, counts, [distances, targets, *shares])
@@ -83,8 +83,8 @@ def _checked(weights: Array, distances: Array) -> Array:
         )
     weights = cast(weights, "float64")
     xp = namespace(weights)
-    if not xp.all(xp.isfinite(weights)):
-        raise ValueError("The weights function returned NaN or infinity.")
+    if not xp.all(weights > -xp.inf):
+        raise ValueError("The weights function returned NaN or minus infinity.")
     return weights
 
 
@@ -113,7 +113,7 @@ class Supervised(NeighborsBase):
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Take X as the rows to search among, y as their targets, and `sample_weight` as their votes' sizes."""
+        """Take X as the rows to search among, y as their targets, and `sample_weight` as their votes."""
         data = self._read_rows(X)
         if y is None:
             raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")

@@ -49,7 +49,7 @@ class Moments(NamedTuple):
 
     @np.errstate(all="ignore")
     def spread(self, ddof: float = 0) -> tuple[Array, Array]:
-        """Variance and standard deviation. The second is right even where the first leaves float64's range."""
+        """Variance and standard deviation. The second is right even if the first leaves float64's range."""
         exponent = self.exponent
         variance = np.where(
             self.weight > ddof, self.scaled_variance * (self.weight / (self.weight - ddof)), np.nan

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
 from .._arrays.core import Array, cast, namespace
-from .._arrays.functions import arange
+from .._arrays.functions import arange, take_rows
 from .._arrays.memory import join
 from .._kernels.portable.ranking import group_pairs, rank
 from .index import Index
@@ -17,6 +17,10 @@ class Found(NamedTuple):
     distances: Array
     rows: Array
     counts: Array | None = None
+
+    @property
+    def n_queries(self) -> int:
+        return (self.rows if self.counts is None else self.counts).shape[0]
 
     def shifted(self, first_row: int) -> "Found":
         return self._replace(rows=self.rows + first_row)
@@ -72,13 +76,19 @@ class Within:
 
     def without_self(self, found: Found, first_row: int) -> Found:
         askers = found.askers()
-        others = found.rows != askers + first_row
-        return self._group(askers[others], found.rows[others], found.distances[others], found, False)
+        return self._keep(found, askers, found.rows != askers + first_row)
+
+    def narrowed(self, found: Found, radii: Array) -> Found:
+        """Only the neighbours within each query's own radius."""
+        askers = found.askers()
+        return self._keep(found, askers, found.distances <= take_rows(radii, askers))
+
+    def _keep(self, found: Found, askers: Array, kept: Array) -> Found:
+        return self._group(askers[kept], found.rows[kept], found.distances[kept], found, False)
 
     @staticmethod
     def _group(askers: Array, rows: Array, distances: Array, like: Found, by_distance: bool) -> Found:
-        assert like.counts is not None
-        counts, rows, distances = group_pairs(askers, rows, distances, like.counts.shape[0], by_distance)
+        counts, rows, distances = group_pairs(askers, rows, distances, like.n_queries, by_distance)
         return Found(distances, rows, counts)
 
 

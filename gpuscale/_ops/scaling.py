@@ -44,7 +44,7 @@ class Recipe(NamedTuple):
             terms = self._replace(centre=self.centre * shrink, spread=spread).terms(inverse)
             return Affine(terms._replace(after=1 / shrink) if inverse else terms._replace(before=shrink))
         terms = self.terms(inverse)
-        # A narrower dtype rounds away the reciprocal's error, unless an offset then cancels the leading digits.
+        # A narrower dtype rounds away the reciprocal's error, unless an offset cancels leading digits.
         if dtype != "float64" and not inverse and terms.offset is None:
             gain = (1.0 if terms.gain is None else terms.gain) / self.spread
             if not ((abs(gain) > 1e300) | (abs(gain) < 1e-300)).any():
@@ -74,7 +74,7 @@ def trace_affine(X: Array, axis: int, dtype: str, terms: Terms) -> Array:
         xp = namespace(values)
         where = {"device": values.device} if is_torch(values) else {}
         moved = [None if term is None else xp.asarray(term, **where) for term in terms[:-1]]
-        return affine.evaluate(values, Terms(*moved, terms.clip), axis)  # type: ignore[arg-type, call-arg]
+        return affine.evaluate(values, Terms(*moved, terms.clip), axis)  # type: ignore[call-arg]
 
     return _in_float64(formula, X, dtype)
 

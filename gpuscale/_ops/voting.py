@@ -20,11 +20,18 @@ def neighbor_weights(distances: Array, rule: str | None, temperature: float, sha
         distances = xp.where(shares > 0, distances, xp.inf)
     if rule == "softmax":  # measured from the nearest, so that nothing overflows
         weights = xp.exp((xp.min(distances, axis=1, keepdims=True) - distances) / temperature)
-    else:
-        weights = 1.0 / distances
-        touching = weights > 1e300  # these take the whole vote, as in scikit-learn
-        weights = xp.where(xp.any(touching, axis=1, keepdims=True), cast(touching, "float64"), weights)
-    return weights if shares is None else xp.where(shares > 0, weights * shares, 0.0)
+        return weights if shares is None else xp.where(shares > 0, weights * shares, 0.0)
+    return bounded(1.0 / distances, shares)
+
+
+def bounded(weights: Array, shares: Array | None) -> Array:
+    """Weights times shares. Infinite weights take the whole vote between them, as in scikit-learn."""
+    xp = namespace(weights)
+    if shares is not None:
+        weights = xp.where(shares > 0, weights, 0.0)
+    infinite = weights > 1e300
+    weights = xp.where(xp.any(infinite, axis=1, keepdims=True), cast(infinite, "float64"), weights)
+    return weights if shares is None else weights * shares
 
 
 def winners(labels: Array, weights: Array, n_classes: int) -> Array:
@@ -41,7 +48,9 @@ def winners(labels: Array, weights: Array, n_classes: int) -> Array:
 @np.errstate(invalid="ignore")
 def probabilities(labels: Array, weights: Array, n_classes: int) -> Array:
     """Each label's share of the weight. NaN for a row with none."""
-    return divide(sum_by_label(labels, weights, n_classes), ordered_sum(weights)[:, None])
+    # Added in the same order as each label's, the total is never below one of them.
+    total = sum_by_label(namespace(labels).zeros_like(labels), weights, 1)
+    return divide(sum_by_label(labels, weights, n_classes), total)
 
 
 @np.errstate(invalid="ignore")

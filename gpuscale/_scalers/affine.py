@@ -47,13 +47,6 @@ class AffineScaler(Scaler):
     def _recipe(self) -> Recipe:
         raise NotImplementedError
 
-    def transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
-        """Scale X. The result has the array type and device of X, and NaN and infinity stay as they are.
-
-        `copy=False` overwrites X where that is possible. `out` is an array or a store to write to.
-        """
-        return self._map(X, False, copy, out)
-
     def inverse_transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
         """Undo `transform`."""
         return self._map(X, True, copy, out)

@@ -1,10 +1,12 @@
 """What all scalers share: reading input, and choosing the output's dtype and place."""
 
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils._set_output import _wrap_data_with_container
 
 from .._arrays.core import (
     FLOATS,
@@ -27,7 +29,23 @@ from .._inputs import check_not_empty, is_frame, is_store, read, read_weights, w
 from .._ops.moments import Moments
 
 
-class Scaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
+class _Transform:
+    """A class apart, because scikit-learn would wrap the method in code that torch.compile cannot enter."""
+
+    _map: Callable[..., Array]
+
+    def transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
+        """Scale X. The result has the array type and device of X, and NaN and infinity stay as they are.
+
+        `copy=False` overwrites X where that is possible. `out` is an array or a store to write to.
+        """
+        scaled = self._map(X, False, copy, out)
+        if out is not None or (type(X) is not np.ndarray and is_traced(X)):
+            return scaled
+        return _wrap_data_with_container("transform", scaled, X, self)
+
+
+class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     copy: bool
     feature_axis: int
     dtype: Any
@@ -72,7 +90,10 @@ class Scaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
         moments = reduce.measure(data, axis, weights)
         infinite = (moments.low == -np.inf) | (moments.high == np.inf)
         if infinite.any():
-            raise ValueError(f"Input X contains infinity in {describe_column(X, int(infinite.argmax()))}.")
+            raise ValueError(
+                "Input X contains infinity or a value too large for dtype('float64') in "
+                f"{describe_column(X, int(infinite.argmax()))}."
+            )
         return moments
 
     def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:

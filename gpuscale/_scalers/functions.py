@@ -18,43 +18,63 @@ from .robust import RobustScaler
 from .standard import StandardScaler
 
 
-def _check_axis(data: Array, axis: int) -> None:
+def _feature_axis(data: Array, axis: int, feature_axis: int | None, of_matrix: int) -> int:
+    """scikit-learn's `axis` speaks of a matrix. `feature_axis`, if given, takes its place for any array."""
+    if feature_axis is not None:
+        return feature_axis
     if axis not in (0, 1):
         raise ValueError(f"The 'axis' parameter must be 0 or 1, not {axis!r}.")
     if len(data.shape) != 2:
         raise wrong_dimensions(data)
+    return of_matrix
 
 
-def _scale(scaler: Scaler, X: Any, axis: int) -> Array:
+def _scale(scaler: Scaler, X: Any, axis: int, feature_axis: int | None) -> Array:
     data = read(X)
     if len(data.shape) == 1 and axis == 0:
-        return _scale(scaler, data[:, None], axis)[:, 0]
-    _check_axis(data, axis)
-    scaler.feature_axis = 1 - axis
+        return _scale(scaler, data[:, None], axis, None)[:, 0]
+    scaler.feature_axis = _feature_axis(data, axis, feature_axis, 1 - axis)
     return scaler.fit(data)._map(data, False, None, None)
 
 
 def scale(
-    X: Any, *, axis: int = 0, with_mean: bool = True, with_std: bool = True, copy: bool = True
+    X: Any,
+    *,
+    axis: int = 0,
+    with_mean: bool = True,
+    with_std: bool = True,
+    copy: bool = True,
+    ddof: float = 0,
+    feature_axis: int | None = None,
+    dtype: Any = None,
 ) -> Array:
     """`StandardScaler` on each column, or with axis=1 on each row.
 
     >>> scale([1.0, 3.0]).tolist()
     [-1.0, 1.0]
     """
-    return _scale(StandardScaler(with_mean=with_mean, with_std=with_std, copy=copy), X, axis)
+    scaler = StandardScaler(with_mean=with_mean, with_std=with_std, copy=copy, ddof=ddof, dtype=dtype)
+    return _scale(scaler, X, axis, feature_axis)
 
 
 def minmax_scale(
-    X: Any, feature_range: tuple[float, float] = (0, 1), *, axis: int = 0, copy: bool = True
+    X: Any,
+    feature_range: tuple[float, float] = (0, 1),
+    *,
+    axis: int = 0,
+    copy: bool = True,
+    feature_axis: int | None = None,
+    dtype: Any = None,
 ) -> Array:
     """`MinMaxScaler` on each column, or with axis=1 on each row."""
-    return _scale(MinMaxScaler(feature_range, copy=copy), X, axis)
+    return _scale(MinMaxScaler(feature_range, copy=copy, dtype=dtype), X, axis, feature_axis)
 
 
-def maxabs_scale(X: Any, *, axis: int = 0, copy: bool = True) -> Array:
+def maxabs_scale(
+    X: Any, *, axis: int = 0, copy: bool = True, feature_axis: int | None = None, dtype: Any = None
+) -> Array:
     """`MaxAbsScaler` on each column, or with axis=1 on each row."""
-    return _scale(MaxAbsScaler(copy=copy), X, axis)
+    return _scale(MaxAbsScaler(copy=copy, dtype=dtype), X, axis, feature_axis)
 
 
 def robust_scale(
@@ -66,6 +86,8 @@ def robust_scale(
     quantile_range: tuple[float, float] = (25.0, 75.0),
     copy: bool = True,
     unit_variance: bool = False,
+    feature_axis: int | None = None,
+    dtype: Any = None,
 ) -> Array:
     """`RobustScaler` on each column, or with axis=1 on each row."""
     scaler = RobustScaler(
@@ -74,24 +96,35 @@ def robust_scale(
         quantile_range=quantile_range,
         copy=copy,
         unit_variance=unit_variance,
+        dtype=dtype,
     )
-    return _scale(scaler, X, axis)
+    return _scale(scaler, X, axis, feature_axis)
 
 
 def normalize(
-    X: Any, norm: str = "l2", *, axis: int = 1, copy: bool = True, return_norm: bool = False
+    X: Any,
+    norm: str = "l2",
+    *,
+    axis: int = 1,
+    copy: bool = True,
+    return_norm: bool = False,
+    feature_axis: int | None = None,
+    dtype: Any = None,
 ) -> Any:
     """`Normalizer` on each row, or with axis=0 on each column.
 
-    `return_norm` also returns what each was divided by: its norm, or 1 where that is 0.
+    For a matrix, `return_norm` also returns what each was divided by: its norm, or 1 where that is 0.
     """
     data = X if is_traced(X) else read(X)
-    _check_axis(data, axis)
-    normalizer = Normalizer(norm, copy=copy, feature_axis=axis)
-    normalizer._check_parameters()
-    divisors = _divisors(data, norm, axis) if return_norm else None  # before copy=False overwrites the data
-    scaled = normalizer._map(data, False, None, None)
-    return (scaled, divisors) if return_norm else scaled
+    normalizer = Normalizer(
+        norm, copy=copy, feature_axis=_feature_axis(data, axis, feature_axis, axis), dtype=dtype
+    )
+    if not return_norm:
+        return normalizer._map(data, False, None, None)
+    if len(data.shape) != 2:
+        raise wrong_dimensions(data)
+    divisors = _divisors(data, norm, normalizer._axis(data))  # before copy=False overwrites the data
+    return normalizer._map(data, False, None, None), divisors
 
 
 def _divisors(data: Array, norm: str, axis: int) -> Array:

@@ -20,6 +20,8 @@ class Normalizer(Scaler):
     >>> Normalizer().transform([[3.0, 4.0], [0.0, 0.0]]).tolist()
     [[0.6, 0.8], [0.0, 0.0]]
 
+    NaN and infinity do not count towards a norm.
+
     Parameters
     ----------
     norm : "l1", "l2" or "max"
@@ -50,16 +52,9 @@ class Normalizer(Scaler):
         self._record_columns(X, len(self._measure(X, read(X)).weight))
         return self
 
-    def transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
-        """Scale each sample of X. NaN and infinity stay as they are, and do not count towards the norm.
-
-        `copy=False` overwrites X where that is possible. `out` is an array or a store to write to.
-        """
-        if self.norm not in _NORMS:
-            self._check_parameters()
-        return self._map(X, False, copy, out)
-
     def _expected_width(self) -> int | None:
+        if self.norm not in _NORMS:  # there may have been no fit to check it
+            self._check_parameters()
         return getattr(self, "n_features_in_", None)
 
     def _step(self, inverse: bool, dtype: str) -> Step:

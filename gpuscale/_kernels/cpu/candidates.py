@@ -87,7 +87,7 @@ def offer(job: Record, slot: int, row: int, lower: float, upper: float) -> None:
         heap[place] = upper
         job.ceilings[slot] = heap[0]
     if count + 1 == job.capacity:
-        settle(job, slot, np.bool_(False))
+        settle(job, slot, False)
 
 
 @routine

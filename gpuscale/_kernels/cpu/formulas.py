@@ -33,7 +33,6 @@ def _summed(term: Callable[..., Lanes]) -> Callable[..., Lanes]:
     """The sum over features of term(query, rows, p, scale), in the order of `ordered_sum`."""
     term = inlined(term)
 
-    @routine
     def total(query: Pointer, block: Pointer, features: int, p: float, scale: Lanes) -> Lanes:
         # The last three halvings pair lanes 4, then 2, then 1 apart, so those come in bit-reversed order.
         zero = result = pair = quad = splat(0.0)
@@ -57,7 +56,9 @@ def _summed(term: Callable[..., Lanes]) -> Callable[..., Lanes]:
                 result, quad = result + quad, zero
         return result
 
-    return total
+    # Cached kernels from different processes are linked by name, so each closure needs its own.
+    total.__qualname__ = f"total{term.__name__}"
+    return routine(total)
 
 
 @_summed

@@ -9,6 +9,7 @@ import numpy as np
 from ..._arrays.core import Array, dtype_name
 from ..._arrays.memory import empty_like_host, memory_order, tiles
 from . import elements, threads
+from .jit import HAS_FLOAT16
 
 TASK = 2**20  # elements in one thread's piece of work
 LONG_RUN = 64  # from this `inner` on, a feature's runs are worked on one at a time
@@ -22,7 +23,7 @@ class Dense(NamedTuple):
 
 
 def supported(*dtypes: str) -> bool:
-    return elements.HAS_FLOAT16 or "float16" not in dtypes
+    return HAS_FLOAT16 or "float16" not in dtypes
 
 
 def dense(X: Array, axis: int) -> Dense | None:
@@ -50,7 +51,7 @@ def packed_copy(X: Array, axis: int) -> tuple[Array, Dense]:
 def map_dense(
     fill: Callable[[Dense, Array], None], X: Array, axis: int, dtype: str, out: Array | None
 ) -> Array:
-    """Calls fill(view, flat output) on X or, where it or `out` is laid out otherwise, on copies of its tiles."""
+    """Calls fill(view, flat output) on X or, where it or `out` is not dense, on copies of tiles."""
     view = dense(X, axis)
     if out is None:
         out = empty_like_host(X, dtype)

@@ -177,7 +177,7 @@ def _scale_strip(
     for offset in range(0, count, WIDTH):
         store(units, offset, splat(1.0))
     if rescale:
-        _strip_totals(x, start, length, stride, count, np.int64(_MAX), units, lanes)
+        _strip_totals(x, start, length, stride, count, _MAX, units, lanes)
         for offset in range(0, count, WIDTH):
             store(units, offset, _unit(load(lanes, offset)))
     _strip_totals(x, start, length, stride, count, kind, units, lanes)

@@ -133,8 +133,9 @@ class Struct:
         self.open = intrinsic(open_)
 
     def pack(self, **values: Any) -> Packed:
-        """A pointer field takes an array or, for scratch space that starts undefined, a number of elements."""
-        cells, scratch, end = [], [], self._format.size
+        """A pointer field takes an array or, for undefined scratch space, a number of elements."""
+        cells: list[Any] = []
+        scratch, end = [], self._format.size
         for name, kind in self._fields.items():
             value = values[name]
             if isinstance(value, np.ndarray):

@@ -159,7 +159,7 @@ def _subtract(X: Record, values: Pointer, amount: float) -> None:
 def _to_direction(X: Record, values: Pointer) -> None:
     if X.formula == CORRELATION:
         _subtract(X, values, values[0])
-        _subtract(X, values, _ordered_sum(values, X.padded, np.bool_(False)) / X.features)
+        _subtract(X, values, _ordered_sum(values, X.padded, False) / X.features)
     sizes = splat(0.0)
     for offset in range(0, X.padded, WIDTH):
         sizes = maximum(absolute(load(values, offset)), sizes)
@@ -167,7 +167,7 @@ def _to_direction(X: Record, values: Pointer) -> None:
     if largest > 0:
         for offset in range(0, X.padded, WIDTH):
             store(values, offset, load(values, offset) / splat(largest))
-        factor = splat(1.0 / math.sqrt(_ordered_sum(values, X.padded, np.bool_(True))))
+        factor = splat(1.0 / math.sqrt(_ordered_sum(values, X.padded, True)))
         for offset in range(0, X.padded, WIDTH):
             store(values, offset, load(values, offset) * factor)
 

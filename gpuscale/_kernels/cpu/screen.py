@@ -59,7 +59,7 @@ class CpuScreen:
         threads.each(run, list(product(plan.chunks, range(len(plan.parts)))))
         if len(plan.parts) == 1:
             return Attempt(distances[0], rows[0], None)
-        return Attempt(*rank(np.hstack(distances), np.hstack(rows), k), None)
+        return Attempt(*rank(np.hstack(list(distances)), np.hstack(list(rows)), k), None)
 
     def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
         plan = _Plan(self, queries, 0)

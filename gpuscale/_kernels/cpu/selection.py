@@ -18,7 +18,7 @@ def order_statistics(X: Array, axis: int, ranks: Array) -> Array:
     samples = X.size // features
     # Selection is vectorised for 32 and 64 bits only.
     selected_as = X.dtype if X.itemsize >= 4 else np.dtype(np.float32)
-    fitting = max(1, budget(X) // (samples * (X.itemsize + (4 if X.itemsize < 4 else 0))))
+    fitting = max(1, budget(X) * 7 // 8 // (samples * (X.itemsize + (4 if X.itemsize < 4 else 0))))
     workers = min(threads.count(), fitting, max(1, X.size // (TASK // 16)))
     view = dense(X, axis)
     interleaved = view is not None and view.inner == 1

@@ -1,7 +1,5 @@
 """Walking the tree with many queries at once, so that each leaf is read once for all that need it."""
 
-import numpy as np
-
 from ..._arrays.core import Array
 from . import tile
 from .candidates import offer, open_job, reset, settle
@@ -90,7 +88,7 @@ def _measure_leaf(job: Record, index: Record, leaf: int, n_rows: int, active: Po
 
 @routine
 def _descend(job: Record, index: Record, root: int, count: int, skip_homes: bool) -> None:
-    """Searches a subtree for the slots in job.active[:count]. Each level's survivors follow their parent's."""
+    """Searches a subtree for the slots in job.active[:count]. A node's survivors follow its parent's."""
     stack, active = job.stack, job.active
     stack[0], stack[1], stack[2], depth = root, 0, count, 3
     while depth:
@@ -133,13 +131,13 @@ def search(address: int) -> int:
         job.active[count] = slot
         count += 1
         if slot + 1 == job.n_slots or job.homes[slot + 1] != job.homes[slot]:
-            _descend(job, index, job.homes[slot], count, np.bool_(False))
+            _descend(job, index, job.homes[slot], count, False)
             count = 0
     for slot in range(job.n_slots):
         job.active[slot] = slot
-    _descend(job, index, np.int64(0), job.n_slots, job.k > 0)
+    _descend(job, index, 0, job.n_slots, job.k > 0)
     for slot in range(job.n_slots):
-        settle(job, slot, np.bool_(True))
+        settle(job, slot, True)
     return job.n_out
 
 

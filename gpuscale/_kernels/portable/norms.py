@@ -22,13 +22,14 @@ def normalize(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> 
 def evaluate(X: Array, norm: str, axis: int, dtype: str) -> Array:
     """The float64 result, by steps that autograd and compilers can follow."""
     xp = namespace(X)
-    values, unit, length = _measure(xp.moveaxis(X, axis, -1), norm)
+    swap = tuple({axis: X.ndim - 1, X.ndim - 1: axis}.get(each, each) for each in range(X.ndim))
+    values, unit, length = _measure(xp.permute_dims(X, swap), norm)
     length = xp.where(length > 0, length, 1.0)[..., None]
     if unit is not None:
         values = values * unit[..., None]
     # A narrower dtype rounds away the reciprocal's error, and multiplying is faster.
     scaled = divide(values, length) if dtype == "float64" else values * (1.0 / length)
-    return xp.moveaxis(scaled, -1, axis)
+    return xp.permute_dims(scaled, swap)
 
 
 @np.errstate(all="ignore")

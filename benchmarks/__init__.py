@@ -1,0 +1,1 @@
+"""Timings of gpuscale beside its peers. Run `python -m benchmarks --help`."""

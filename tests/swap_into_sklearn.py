@@ -1,0 +1,52 @@
+"""A pytest plugin that runs scikit-learn's own tests, from the installed package, on gpuscale's classes."""
+
+import re
+
+import pytest
+import sklearn.neighbors
+import sklearn.preprocessing
+
+import gpuscale as gs
+from gpuscale._neighbors.queries import KNeighborsQueries
+
+SWAPPED = {
+    sklearn.preprocessing: (
+        *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"),
+        *("scale", "minmax_scale", "maxabs_scale", "robust_scale", "normalize"),
+    ),
+    sklearn.neighbors: (
+        *("NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"),
+        *("RadiusNeighborsClassifier", "RadiusNeighborsRegressor"),
+    ),
+}
+for module, names in SWAPPED.items():
+    for name in names:
+        setattr(module, name, getattr(gs, name))
+sklearn.neighbors._base.KNeighborsMixin = KNeighborsQueries  # how the tests tell k from radius estimators
+
+# Each reason is a row of docs/differences.md. A test that stops at one of these refusals is skipped.
+REFUSALS = "Sparse input is not supported|The 'metric' parameter of|metric_params .* are not supported"
+DIFFERENCES = {
+    "only equal values make a constant feature": "test_standard_scaler_near_constant_features",
+    "there is no numerical trouble to warn of": "test_standard_scaler_numerical_stability",
+    "no callbacks": "test_standard_scaler_callback_support",
+    "algorithm changes nothing": r"test_auto_algorithm|.*semimetric_algo_|test_neighbors_metrics.*haversine",
+    "ties go to the lowest index": "test_k_and_radius_neighbors_duplicates",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for reason, pattern in DIFFERENCES.items():
+            if re.match(pattern, item.name):
+                item.add_marker(pytest.mark.xfail(reason=reason))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except (TypeError, ValueError, AssertionError) as error:
+        if re.search(REFUSALS, str(error)):
+            pytest.skip("not supported")
+        raise

@@ -1,0 +1,188 @@
+"""Threads, forks, interrupts, progress bars, memory, and what gets imported."""
+
+import io
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuscale as gs
+from gpuscale import _progress
+from tests import oracle
+
+
+def run(code, *arguments, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def searched():
+    X, queries = oracle.make("normal", 20_000, 400, 24, "float32")
+    model = gs.NearestNeighbors().fit(X)
+    return model, queries, model.kneighbors(queries)[1]
+
+
+def test_several_threads_share_a_model(searched):
+    model, queries, rows = searched
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(
+            lambda start: model.kneighbors(queries[start::8])[1] - rows[start::8], range(8)
+        ):
+            assert not found.any()
+
+
+def test_settings_stay_in_their_thread():
+    with gs.config_context(kernels="portable"), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(gs.get_config).result()["kernels"] == "auto"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_search(searched):
+    model, queries, rows = searched
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_array_equal(model.kneighbors(queries)[1], rows)
+    )
+    child.start()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_an_interrupt_stops_the_search_between_jobs(searched, monkeypatch):
+    from gpuscale._kernels.cpu import screen
+
+    model, queries, rows = searched
+    search, calls = screen.search, []
+
+    def interrupted(address):
+        if not calls:
+            os.kill(os.getpid(), signal.SIGINT)
+        calls.append(address)
+        return search(address)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), gs.config_context(threads=2):
+        patch.setattr(screen, "search", interrupted)
+        model.kneighbors(np.tile(queries, (100, 1)))
+    assert len(calls) < 10
+    assert_array_equal(model.kneighbors(queries)[1], rows)
+
+
+@pytest.mark.parametrize(
+    ("setting", "terminal", "slow", "shown"),
+    [
+        ("auto", True, True, True),
+        ("auto", False, True, False),
+        ("auto", True, False, False),
+        (False, True, True, False),
+        (True, False, False, True),
+    ],
+)
+def test_progress(searched, monkeypatch, setting, terminal, slow, shown):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0 if slow else np.inf)
+    with gs.config_context(progress=setting, working_memory=0.05):
+        searched[0].kneighbors(searched[1])
+    assert ("400/400" in stream.getvalue()) == shown
+
+
+def peak_mib(call):
+    call()  # compiling allocates too
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1] / 2**20
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("kernels", ["portable", "tuned"])
+def test_memory_stays_in_the_budget(kernels):
+    X = np.random.default_rng(0).integers(256, size=(120_000, 128), dtype=np.uint8)  # 117 MiB as float64
+    with gs.config_context(kernels=kernels, working_memory=8):
+        assert peak_mib(lambda: gs.StandardScaler().fit(X)) < 8
+        assert peak_mib(lambda: gs.RobustScaler().fit(X)) < 8
+        scaler = gs.StandardScaler(dtype="float16").fit(X)
+        assert peak_mib(lambda: scaler.transform(X)) < 8 + X.size * 2 / 2**20
+        model = gs.NearestNeighbors().fit(X[:40_000])
+        assert peak_mib(lambda: model.kneighbors(X[:600])) < 8
+
+
+def test_small_input_imports_no_compiler_and_no_other_backend():
+    code = """
+import sys, gpuscale as gs
+from sklearn.datasets import load_wine
+gs.KNeighborsClassifierCV().fit(*load_wine(return_X_y=True))
+print(sorted({"numba", "torch", "jax", "cupy", "triton", "dask", "matplotlib"} & sys.modules.keys()))
+"""
+    assert run(code) == "[]\n"
+
+
+def test_a_pickle_opens_where_its_backend_is_absent(tmp_path):
+    import torch
+    from sklearn.pipeline import make_pipeline
+
+    X = torch.tensor([[0.0], [1.0], [9.0]], dtype=torch.bfloat16)
+    with gs.config_context(kernels="portable"):
+        model = make_pipeline(gs.StandardScaler(), gs.KNeighborsClassifier(1)).fit(X, torch.tensor([4, 4, 7]))
+        model.predict(X)
+    (tmp_path / "model").write_bytes(pickle.dumps(model))
+    code = "import sys, pickle; m = pickle.load(open(sys.argv[1], 'rb'))\n"
+    code += "print(m.predict([[8]]), 'torch' in sys.modules)"
+    assert run(code, tmp_path / "model") == "[7] False\n"
+
+
+def test_kernels_run_with_nowhere_to_cache(monkeypatch):
+    from numba.core import caching
+
+    from gpuscale._kernels.cpu.jit import kernel
+
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", lambda self: os.mkdir("/dev/null/cache"))
+    assert kernel(lambda value: value + 1)(1) == 2
+
+
+def test_the_search_is_right_on_a_processor_with_narrow_vectors(tmp_path):
+    code = """
+import numpy as np, gpuscale as gs
+X = np.random.default_rng(0).standard_normal((5000, 19)).astype(np.float32)
+for metric in ("euclidean", "manhattan", "chebyshev"):
+    for rows in (X, X.astype(np.float16)):
+        found = []
+        for kernels in ("portable", "tuned"):
+            with gs.config_context(kernels=kernels):
+                found.append(gs.knn(X, rows[:13], 7, metric=metric)[1])
+        print((found[0] == found[1]).all(), end=" ")
+"""
+    assert run(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="").split() == ["True"] * 6
+
+
+@pytest.mark.parametrize("backend_name", ["numpy", "torch"])
+def test_the_demo(tmp_path, backend_name):
+    command = [
+        sys.executable,
+        "-m",
+        "gpuscale",
+        "--backend",
+        backend_name,
+        "--plot",
+        tmp_path / "regions.png",
+    ]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "40 (74%)" in printed and "53 (98%)" in printed and "proline makes up 99.8%" in printed
+    assert (tmp_path / "regions.png").read_bytes().startswith(b"\x89PNG")

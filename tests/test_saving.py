@@ -1,0 +1,199 @@
+"""Files give back the same model, or an error that says what is wrong with them."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import StratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+
+import gpuscale as gs
+from gpuscale._io.models import CLASSES
+
+# The files in tests/saved hold the models below. They are never rewritten: a new format adds a folder.
+X = pd.DataFrame({"höhe": np.arange(12.0) ** 2, "mass": np.arange(12.0) * 5 % 7})
+LABELS, AMOUNTS = np.array(["low", "mid", "high"]).repeat(4), np.arange(24.0).reshape(12, 2)
+MODELS = {
+    "StandardScaler": lambda: gs.StandardScaler(ddof=1, dtype=np.float32).fit(
+        X, sample_weight=np.arange(12) / 2
+    ),
+    "MinMaxScaler": lambda: gs.MinMaxScaler((-1, 1), clip=True).set_output(transform="pandas").fit(X),
+    "MaxAbsScaler": lambda: gs.MaxAbsScaler().fit(X),
+    "RobustScaler": lambda: gs.RobustScaler(with_centering=False).fit(X),
+    "Normalizer": lambda: gs.Normalizer("l1").fit(X),
+    "NearestNeighbors": lambda: gs.NearestNeighbors(p=np.inf).fit(X),
+    "KNeighborsTransformer": lambda: gs.KNeighborsTransformer(n_neighbors=2, p=3).fit(X),
+    "KNeighborsClassifier": lambda: gs.KNeighborsClassifier(3).fit(X, LABELS, np.arange(12) + 1),
+    "KNeighborsRegressor": lambda: gs.KNeighborsRegressor(weights="distance").fit(X, AMOUNTS),
+    "RadiusNeighborsClassifier": lambda: gs.RadiusNeighborsClassifier(5, outlier_label="most_frequent").fit(
+        X, LABELS
+    ),
+    "RadiusNeighborsRegressor": lambda: gs.RadiusNeighborsRegressor(30).fit(X, AMOUNTS[:, 0]),
+    "KNeighborsClassifierCV": lambda: gs.KNeighborsClassifierCV(
+        scalers=[None, gs.RobustScaler()], n_neighbors=range(1, 3), cv=StratifiedKFold(2)
+    ).fit(X, LABELS),
+    "KNeighborsRegressorCV": lambda: gs.KNeighborsRegressorCV(scalers=["minmax"], n_neighbors=[2], cv=2).fit(
+        X, AMOUNTS
+    ),
+    "Pipeline": lambda: make_pipeline(gs.StandardScaler(), "passthrough", gs.KNeighborsClassifier(1)).fit(
+        X, LABELS
+    ),
+}
+
+
+def answers(model):
+    method = next(name for name in ("predict", "transform", "kneighbors") if hasattr(model, name))
+    found = getattr(model, method)(X + 0.75)
+    return found.toarray() if scipy.sparse.issparse(found) else np.asarray(found)
+
+
+def test_every_estimator_is_covered():
+    assert (
+        set(MODELS)
+        == {*CLASSES, "Pipeline"}
+        == {name for name in gs.__all__ if name[0].isupper()} | {"Pipeline"}
+    )
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_round_trip(name, tmp_path):
+    model = MODELS[name]()
+    gs.save(model, tmp_path / "model")
+    loaded = gs.load(tmp_path / "model")
+    assert type(loaded) is type(model) and os.listdir(tmp_path) == ["model"]
+    assert_array_equal(answers(loaded), answers(model), strict=True)
+    assert_array_equal(loaded.feature_names_in_, model.feature_names_in_, strict=True)
+    assert vars(model).keys() <= vars(loaded).keys()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_files_of_format_1_still_load(name):
+    found, wanted = (
+        answers(gs.load(Path(__file__).parent / f"saved/1/{name}.safetensors")),
+        answers(MODELS[name]()),
+    )
+    assert found.dtype == wanted.dtype
+    if found.dtype.kind == "U":
+        assert_array_equal(found, wanted)
+    else:
+        assert_allclose(found, wanted, rtol=4 * np.finfo(found.dtype).eps)
+
+
+@pytest.mark.backends(keep=lambda backend: not backend.slow)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "bool"])
+def test_rows_of_any_backend_and_order(backend, dtype, tmp_path):
+    rows = np.random.default_rng(0).integers(2, size=(30, 9)).astype(dtype)
+    model = gs.KNeighborsClassifier(copy=False).fit(
+        backend.array(rows.T.copy()).T, backend.array(np.arange(30) % 3)
+    )
+    gs.save(model, tmp_path / "model")
+    assert_array_equal(gs.load(tmp_path / "model").predict_proba(rows), model.predict_proba(rows))
+
+
+@pytest.mark.parametrize(
+    "labels", [[b"a\xff", b"b"], np.array(["é", "x"], object), np.array([1, 2], "M8[D]"), [True, False]]
+)
+def test_labels_survive(labels, tmp_path):
+    gs.save(gs.KNeighborsClassifier(1).fit([[0], [1]], labels), tmp_path / "model")
+    assert_array_equal(gs.load(tmp_path / "model").predict([[0], [1]]), np.asarray(labels), strict=True)
+
+
+def test_partial_fit_goes_on_and_constants_load(tmp_path):
+    gs.save(gs.StandardScaler().fit(X[:5]), tmp_path / "model")
+    resumed = gs.load(tmp_path / "model").partial_fit(X[5:])
+    assert_array_equal(resumed.var_, gs.StandardScaler().fit(X[:5]).partial_fit(X[5:]).var_)
+    gs.save(gs.MinMaxScaler.from_range(0, 4), tmp_path / "model")
+    assert gs.load(tmp_path / "model").transform([[1, 2]]).tolist() == [[0.25, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (
+            lambda: gs.KNeighborsClassifier(weights=lambda d: d).fit(X, LABELS),
+            TypeError,
+            "weights cannot be saved",
+        ),
+        (
+            lambda: make_pipeline(PolynomialFeatures(), gs.Normalizer()).fit(X),
+            TypeError,
+            "PolynomialFeatures",
+        ),
+        (lambda: make_pipeline(gs.StandardScaler()), NotFittedError, "StandardScaler is not fitted"),
+        (lambda: gs.MaxAbsScaler().fit(X).set_params(clip="yes"), ValueError, "clip"),
+    ],
+)
+def test_a_refusal_writes_nothing(make, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        gs.save(make(), tmp_path / "model")
+    assert not os.listdir(tmp_path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "model"
+    gs.save(MODELS["MaxAbsScaler"](), path)
+    path.chmod(0o640)
+    old = path.read_bytes()
+
+    def disk_full(descriptor):
+        raise OSError("disk full")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
+        patch.setattr(os, "fsync", disk_full)
+        gs.save(MODELS["Normalizer"](), path)
+    assert path.read_bytes() == old and os.listdir(tmp_path) == ["model"]
+    gs.save(MODELS["Normalizer"](), path)
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def _rewrite(path, tensors=dict, **changes):
+    with safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    save_file(
+        tensors(load_file(path)),
+        path,
+        metadata | {key: change(metadata[key]) for key, change in changes.items()},
+    )
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "truncated"),
+        (lambda path: path.write_bytes(b"PK\3\4" * 50), "not a gpuscale file"),
+        (lambda path: save_file({"weight": np.ones(2)}, path), "not one of a gpuscale model"),
+        (lambda path: _rewrite(path, format_version=lambda _: "2"), "version 2, which is newer"),
+        (lambda path: _rewrite(path, model=lambda text: text[:-1]), "inconsistent"),
+        (
+            lambda path: _rewrite(path, model=lambda text: text.replace('"class": "KN', '"class": "os.KN')),
+            "no estimator",
+        ),
+        (
+            lambda path: _rewrite(path, model=lambda text: json.dumps(json.loads(text) | {"state": {}})),
+            "not fitted",
+        ),
+        (
+            lambda path: _rewrite(path, lambda held: {key: each[:5] for key, each in held.items()}),
+            "rows has shape",
+        ),
+        (
+            lambda path: _rewrite(path, lambda held: {key: each + 1 for key, each in held.items()}),
+            "not among the classes",
+        ),
+        (lambda path: _rewrite(path, lambda held: dict(list(held.items())[1:])), "inconsistent"),
+    ],
+)
+def test_a_bad_file_is_named(damage, message, tmp_path):
+    gs.save(MODELS["KNeighborsClassifier"](), tmp_path / "model")
+    damage(tmp_path / "model")
+    with pytest.raises(ValueError, match=message):
+        gs.load(tmp_path / "model")

@@ -1,0 +1,98 @@
+"""The cross-validated estimators equal GridSearchCV over the same pipeline, and do not leak."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.datasets import load_wine
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
+from sklearn.pipeline import Pipeline
+
+import gpuscale as gs
+
+X, Y = load_wine(return_X_y=True)
+GRID = {"n_neighbors": [1, 4], "metrics": ["euclidean", "manhattan"], "weights": ["uniform", "distance"]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "y", "scoring", "cv"),
+    [
+        ("Classifier", Y, None, 3),
+        ("Classifier", Y.astype(str), "f1_macro", GroupKFold(2)),
+        ("Classifier", Y, "neg_log_loss", 2),
+        ("Classifier", Y == 1, "roc_auc", 2),
+        ("Regressor", X[:, 0], None, 3),
+        ("Regressor", X[:, :2], "neg_mean_absolute_error", 2),
+    ],
+)
+def test_equals_grid_search(kind, y, scoring, cv):
+    groups = np.arange(len(y)) % 7 if isinstance(cv, GroupKFold) else None
+    ours = getattr(gs, f"KNeighbors{kind}CV")(scalers=[None, "robust"], cv=cv, scoring=scoring, **GRID).fit(
+        X, y, groups
+    )
+    pipeline = Pipeline([("scaler", None), ("knn", getattr(gs, f"KNeighbors{kind}")())])
+    grid = {f"knn__{name.replace('metrics', 'metric')}": values for name, values in GRID.items()}
+    theirs = GridSearchCV(pipeline, grid | {"scaler": [None, gs.RobustScaler()]}, cv=cv, scoring=scoring)
+    theirs.fit(X, y, groups=groups)
+    assert list(ours.cv_results_) == [name.replace("knn__", "") for name in theirs.cv_results_]
+    for name in (name for name in theirs.cv_results_ if "test_score" in name):
+        assert_array_equal(ours.cv_results_[name], theirs.cv_results_[name], strict=True)
+    assert (ours.best_index_, ours.best_score_) == (theirs.best_index_, theirs.best_score_)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+    assert ours.score(X[::-1] * 1.1, y) == theirs.score(X[::-1] * 1.1, y)
+    assert len(pd.DataFrame(ours.cv_results_)) == 16
+
+
+@pytest.mark.backends(keep=lambda backend: not backend.slow)
+def test_every_backend_chooses_alike(backend):
+    found = gs.KNeighborsClassifierCV(cv=2, **GRID).fit(backend.array(X), backend.array(Y))
+    plain = gs.KNeighborsClassifierCV(cv=2, **GRID).fit(X, Y)
+    assert_array_equal(found.cv_results_["mean_test_score"], plain.cv_results_["mean_test_score"])
+    assert_array_equal(backend.host(found.predict(backend.array(X))), plain.predict(X))
+
+
+class Spy(gs.StandardScaler):
+    fits = None
+
+    def fit(self, X, y=None):
+        Spy.fits.append(super().fit(X).mean_)
+        return self
+
+
+def test_held_out_values_reach_no_scaler_of_their_fold():
+    def means(values):
+        Spy.fits = []
+        gs.KNeighborsClassifierCV(scalers=[Spy(copy=False)], cv=KFold(3), **GRID).fit(values, Y)
+        return Spy.fits[:3]
+
+    for fold, (_, held_out) in enumerate(KFold(3).split(X)):
+        changed = X.copy()
+        changed[held_out] *= 1000
+        unchanged = [(a == b).all() for a, b in zip(means(X), means(changed), strict=True)]
+        assert unchanged == [each == fold for each in range(3)]
+    assert_array_equal(X, load_wine().data)
+
+
+def test_one_search_for_each_fold_scaler_and_metric():
+    with gs.record_kernels() as ran:
+        model = gs.KNeighborsClassifierCV().fit(X, Y)
+    assert sum(primitive == "search" for primitive, _ in ran) == 5 * 4 * 2
+    assert len(model.cv_results_["params"]) == 4 * 2 * 2 * 30
+
+
+@pytest.mark.parametrize(
+    ("settings", "y", "message"),
+    [
+        ({"n_neighbors": [1, 143]}, Y, "up to 143, but the smallest training fold has 142"),
+        ({}, np.r_[9, 9, Y[2:]], "Class 9 has 2 members, too few for 5 folds"),
+        ({"metrics": []}, Y, "metrics is empty"),
+        ({"scalers": ["standard", "zscore"]}, Y, "Unknown scaler 'zscore'"),
+        ({"metrics": ["euclidean", "crow"]}, Y, "crow"),
+        ({"weights": ["uniform", "heavy"]}, Y, "heavy"),
+        ({"scoring": "luck"}, Y, "luck"),
+    ],
+)
+def test_errors_come_before_any_work(settings, y, message):
+    with gs.record_kernels() as ran, pytest.raises(ValueError, match=message):
+        gs.KNeighborsClassifierCV(**settings).fit(X, y)
+    assert not ran

@@ -1,0 +1,168 @@
+"""Scalers inside torch and JAX programs."""
+
+import copy
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpuscale as gs
+import gpuscale.torch
+
+PRESSURE = (101325 + 300 * np.random.default_rng(0).standard_normal((64, 3))).astype(np.float32)
+SCALERS = {
+    "standard": gs.StandardScaler,
+    "minmax": lambda: gs.MinMaxScaler((-1, 2), clip=True),
+    "maxabs": gs.MaxAbsScaler,
+    "robust": gs.RobustScaler,
+    "normalizer": gs.Normalizer,
+}
+every_scaler = pytest.mark.parametrize(
+    "scaler", [make().fit(PRESSURE) for make in SCALERS.values()], ids=SCALERS
+)
+
+
+def methods(scaler):
+    return [getattr(scaler, name) for name in ("transform", "inverse_transform") if hasattr(scaler, name)]
+
+
+@every_scaler
+def test_torch_gradients(scaler):
+    X = torch.tensor(PRESSURE[:4], dtype=torch.float64, requires_grad=True)
+    for method in methods(scaler):
+        assert torch.autograd.gradcheck(method, X, eps=1e-2, atol=1e-10, check_forward_ad=True)
+        assert_allclose(torch.vmap(method)(X.detach()), method(X.detach()), rtol=1e-15)
+
+
+def test_a_zero_row_has_a_finite_gradient():
+    X = torch.zeros((1, 3), requires_grad=True)
+    gs.normalize(X).sum().backward()
+    assert (
+        X.grad.isfinite().all()
+        and jnp.isfinite(jax.grad(lambda x: gs.normalize(x).sum())(jnp.zeros((1, 3)))).all()
+    )
+
+
+def test_writing_in_place_is_seen_by_autograd():
+    X, weight = torch.ones((2, 1)), torch.ones(1, requires_grad=True)
+    loss = (X * weight).sum()
+    gs.StandardScaler.from_stats(3, 1, copy=False).transform(X)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@every_scaler
+def test_jax_transformations(scaler):
+    X = jnp.asarray(PRESSURE)
+    for method in methods(scaler):
+        for transformed in (jax.jit(method), jax.vmap(method), jax.jit(jax.vmap(method))):
+            assert transformed(X).dtype == jnp.float32
+            assert_allclose(transformed(X), method(PRESSURE), rtol=2**-23, atol=1e-15)
+        tensor = torch.tensor(PRESSURE, requires_grad=True)
+        method(tensor)[:, 0].sum().backward()
+        assert_allclose(
+            jax.jit(jax.grad(lambda x, method=method: method(x)[:, 0].sum()))(X), tensor.grad, rtol=1e-6
+        )
+
+
+@every_scaler
+def test_torch_compile_needs_one_graph(scaler):
+    torch.compiler.reset()
+    X, module = torch.tensor(PRESSURE), gpuscale.torch.as_module(scaler)
+    for function in (*methods(scaler), module):
+        compiled = torch.compile(
+            lambda x, function=function: function(x) * 2, fullgraph=True, backend="aot_eager"
+        )
+        assert_allclose(compiled(X), function(X) * 2, rtol=2**-23)
+
+
+def test_a_compiled_transform_follows_a_new_fit():
+    torch.compiler.reset()
+    scaler = gs.StandardScaler().fit([[0.0], [2.0]])
+    compiled = torch.compile(lambda x: scaler.transform(x), fullgraph=True, backend="aot_eager")
+    assert compiled(torch.tensor([[3.0]])) == 2
+    scaler.fit([[0.0], [6.0]])
+    assert compiled(torch.tensor([[3.0]])) == 0
+
+
+@every_scaler
+def test_module_keeps_its_precision_and_exports(scaler):
+    X, exact = torch.tensor(PRESSURE), scaler.transform(PRESSURE)
+    model = torch.nn.Sequential(gpuscale.torch.as_module(scaler))
+    for cast in (model.half, model.bfloat16, lambda: model.to("cpu", torch.float16), model.share_memory):
+        with torch.autocast("cpu"):
+            assert_array_equal(copy.deepcopy(cast())(X), exact)
+    for strict in (False, True):
+        assert_allclose(torch.export.export(model, (X,), strict=strict).module()(X), exact, rtol=2**-23)
+    assert all(
+        buffer.is_meta and buffer.dtype == torch.float64 for buffer in model.to("meta", torch.half).buffers()
+    )
+
+
+def test_module_state():
+    fitted, X = gs.StandardScaler().fit(PRESSURE), torch.tensor(PRESSURE)
+    module = gpuscale.torch.as_module(gs.StandardScaler.from_stats([0] * 3, [1] * 3))
+    assert_array_equal(module(X), PRESSURE)
+    module.load_state_dict(gpuscale.torch.as_module(fitted).state_dict())
+    assert_array_equal(module(X), fitted.transform(PRESSURE))
+    assert_allclose(module.inverse(module(X)), PRESSURE, rtol=2**-23)
+
+
+def test_fit_batches_on_a_data_loader():
+    dataset = torch.utils.data.TensorDataset(torch.tensor(PRESSURE), torch.arange(64))
+    scaler = gs.StandardScaler().fit_batches(torch.utils.data.DataLoader(dataset, batch_size=10))
+    assert_allclose(scaler.var_, PRESSURE.var(axis=0, dtype=np.float64), rtol=1e-14)
+    with pytest.raises(ValueError, match="infinity"):
+        scaler.fit_batches([np.ones((2, 3)), np.full((2, 3), np.inf)])
+    assert scaler.n_samples_seen_ == 64
+
+
+class ScaledRows(torch.utils.data.Dataset):
+    def __init__(self):
+        self.scaler, self.search = gs.StandardScaler().fit(PRESSURE), gs.NearestNeighbors(1).fit(PRESSURE)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, row):
+        from gpuscale._kernels.cpu import threads
+
+        with gs.config_context(kernels="tuned"):
+            X = PRESSURE[row : row + 1]
+            return self.scaler.transform(X)[0], self.search.kneighbors(X)[1].item(), threads.count()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_data_loader_workers_use_one_thread_each(start):
+    dataset = ScaledRows()
+    dataset[0]
+    loader = torch.utils.data.DataLoader(
+        dataset, 4, num_workers=1, multiprocessing_context=start, timeout=200
+    )
+    ((scaled, rows, threads),) = loader
+    assert_array_equal(scaled, dataset.scaler.transform(PRESSURE[:4]))
+    assert rows.tolist() == [0, 1, 2, 3] and threads.tolist() == [1] * 4
+
+
+def _rank(rank, folder):
+    torch.distributed.init_process_group(
+        "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2
+    )
+    shared = gs.StandardScaler().fit(np.split(PRESSURE, [10])[rank])
+    lopsided = gs.MinMaxScaler().fit(PRESSURE) if rank else gs.MinMaxScaler()
+    for name, scaler in (("shared", shared), ("lopsided", lopsided)):
+        gs.save(gpuscale.torch.all_reduce(scaler), folder / f"{name}{rank}")
+    torch.distributed.destroy_process_group()
+
+
+def test_all_reduce_between_two_processes(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(_rank, (tmp_path,), nprocs=2)
+    first, second = (gs.load(tmp_path / f"shared{rank}") for rank in (0, 1))
+    assert_array_equal(first.scale_, second.scale_)
+    assert_allclose(first.scale_, PRESSURE.std(axis=0, dtype=np.float64), rtol=1e-14)
+    assert_array_equal(gs.load(tmp_path / "lopsided0").data_max_, PRESSURE.max(axis=0))
