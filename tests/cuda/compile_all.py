@@ -8,9 +8,7 @@ import argparse
 import json
 import os
 import re
-import subprocess
 import sys
-import tempfile
 from functools import partial
 from itertools import product
 from unittest.mock import patch
@@ -18,12 +16,11 @@ from unittest.mock import patch
 os.environ["TRITON_INTERPRET"] = "0"
 
 import numpy as np
-import triton
 
 from gpuscale._kernels.contracts import Affine, Terms
 from gpuscale._kernels.cuda import affine, distances, norms, ranking, selection, selfcheck, statistics
 from gpuscale._kernels.cuda.bounds import GROUP_SIZES
-from gpuscale._kernels.cuda.compiler import build, type_name
+from gpuscale._kernels.cuda.compiler import build, resources, type_name
 from gpuscale._kernels.cuda.difference import DifferenceBounder
 from gpuscale._kernels.cuda.product import ProductBounder
 from gpuscale._kernels.cuda.rows import Rows
@@ -58,13 +55,7 @@ def inspect(variant, architecture):
     """`build` has checked the parameters and the shared memory."""
     compiled = build(variant, architecture, SHARED_LIMITS[architecture])
     ptx, constants = compiled.asm["ptx"], dict(variant.constants)
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(compiled.asm["cubin"])
-        file.flush()
-        usage = subprocess.check_output(
-            [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True
-        )
-    registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", usage).groups())
+    registers, stack = map(resources(compiled).get, ("REG", "STACK"))
     metric, pointers = constants.get("METRIC"), [type_name(kind) for kind in variant.kinds]
     exact = not variant.fused and metric not in ("minkowski", "haversine")
     multiplies = variant.name == "_product_bounds"
@@ -160,6 +151,8 @@ def everything():
         bound(ProductBounder, Metric("euclidean"), n_features, n_queries, size)
     for name in ("cosine", "inner_product"):
         bound(ProductBounder, Metric(name), 100, 256, 32)
+    for name, n_features in [("cosine", 100), ("haversine", 2)]:
+        bound(DifferenceBounder, Metric(name), n_features, 64, 32)
     for name, size, dtype in product(
         ("euclidean", "manhattan", "chebyshev"), GROUP_SIZES, ("float32", "float64")
     ):

@@ -52,7 +52,9 @@ def test_code_that_a_plain_launch_would_misuse_is_refused(monkeypatch, parameter
     metadata = SimpleNamespace(global_scratch_size=scratch, shared=shared)
     monkeypatch.setattr(compiler, "ASTSource", lambda *arguments: None)
     monkeypatch.setattr(
-        triton, "compile", lambda *arguments: SimpleNamespace(asm={"ptx": ptx}, metadata=metadata)
+        triton,
+        "compile",
+        lambda *arguments: SimpleNamespace(asm={"ptx": ptx, "cubin": b""}, metadata=metadata),
     )
     with pytest.raises(KernelError, match=fault):
         compiler.build(compiler.Variant(_one_too_far, (("i64", 1),), (), 4, 1, False), 90, 1024)

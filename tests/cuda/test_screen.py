@@ -31,7 +31,7 @@ def test_bounds_hold_for_every_pair(backend, data):
     X = np.repeat(X, 16, axis=0)  # so that a group's bound is one row's
     for name in ("euclidean", "cosine", "inner_product"):
         check_bounds(backend, ProductBounder, name, X, queries, 16)
-    for name in ("euclidean", "manhattan", "chebyshev"):
+    for name in ("euclidean", "cosine", "manhattan", "chebyshev"):
         check_bounds(backend, DifferenceBounder, name, X, queries, 16)
 
 

@@ -1,6 +1,8 @@
 """From a Triton kernel and its kinds of argument to machine code. This needs no GPU and no C compiler."""
 
 import re
+import subprocess
+import tempfile
 from typing import Any, NamedTuple
 
 import triton
@@ -10,6 +12,7 @@ from triton.compiler import ASTSource
 from ..contracts import KernelError
 
 SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters
+_MOST_REGISTERS = 255  # for each thread, in a program of up to 8 warps
 
 _ELEMENTS = {
     "bool": "u8",
@@ -58,7 +61,12 @@ def build(variant: Variant, architecture: int, shared_limit: int) -> Any:
     options = {"num_warps": variant.warps, "num_stages": variant.stages, "enable_fp_fusion": variant.fused}
     try:
         source = ASTSource(variant.function, signature, constants, hints)
-        compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), options)
+        target = GPUTarget("cuda", architecture, 32)
+        compiled = triton.compile(source, target, options)
+        if resources(compiled).get(
+            "STACK"
+        ):  # unless given a limit, ptxas may spill to fit in one more program
+            compiled = triton.compile(source, target, options | {"maxnreg": _MOST_REGISTERS})
     except Exception as error:  # Triton and its tools raise many kinds
         raise KernelError(
             f"Triton {triton.__version__} cannot compile {variant.name} for sm_{architecture}: {error}"
@@ -67,6 +75,19 @@ def build(variant: Variant, architecture: int, shared_limit: int) -> Any:
     if fault := _launch_fault(compiled, passed, shared_limit):
         raise KernelError(f"{variant.name}, as Triton {triton.__version__} compiles it, {fault}.")
     return compiled
+
+
+def resources(compiled: Any) -> dict[str, int]:
+    """A thread's registers ("REG") and bytes of stack ("STACK"). Empty if Triton's tool cannot say."""
+    try:
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(compiled.asm["cubin"])
+            file.flush()
+            command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+            report = subprocess.run(command, capture_output=True, text=True).stdout
+    except (AttributeError, OSError, RuntimeError):  # a spill costs only time
+        return {}
+    return {name: int(count) for name, count in re.findall(r"\b(REG|STACK):(\d+)", report)}
 
 
 def _launch_fault(compiled: Any, passed: int, shared_limit: int) -> str | None:

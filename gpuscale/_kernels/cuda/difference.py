@@ -7,13 +7,13 @@ import triton
 import triton.language as tl
 
 from ..._arrays.core import Array
-from ..._arrays.memory import spans, tile_size
+from ..._arrays.memory import join, spans, tile_size
 from ..metrics import Metric
 from ..portable.distances import embed
 from . import launcher, selfcheck
 from .bounds import Bounds, are_tight, example, float64_error, gaps
-from .elements import fits_float32, split_program
-from .rows import Rows
+from .elements import fits_float32, split_program, store_rounded
+from .rows import Rows, load_prepared
 
 _ROWS = 512  # four for each thread, which meets all the queries of its program
 _QUERY_BYTES = 64
@@ -47,16 +47,37 @@ def _difference_bounds(
     tl.store(out + askers[:, None] * (x_step // GROUP) + group, lowest, askers[:, None] < n_queries)
 
 
-def _by_feature(X: Array, metric: Metric, dtype: type, multiple: int, padding: float) -> Array:
-    """Embedded rows, transposed and padded. `dtype` holds them exactly."""
-    n_features = 3 if metric.name == "haversine" else X.shape[1]
-    shape = (n_features, launcher.blocks(len(X), multiple) * multiple)
-    columns = launcher.device_of(X).xp.full(shape, padding, dtype)
-    if metric.on_unit_sphere:
-        for span in spans(len(X), tile_size(X, bytes_each=48) // n_features):
-            columns[:, span] = embed(X[span], metric).T
-    else:
-        columns[:, : len(X)] = X.T
+@triton.jit
+def _transpose(
+    X: tl.tensor, terms: tl.tensor, n_rows: tl.tensor, x_row: tl.tensor, x_feature: tl.tensor,
+    n_features: tl.tensor, out: tl.tensor, length: tl.tensor, padding: tl.tensor,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    features, band = split_program(n_features, COLUMNS)
+    feature, row = features[None, :], band.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    read = tl.minimum(row, n_rows - 1)
+    if terms is not None:
+        terms += read * 4
+    x = load_prepared(X + read * x_row, x_feature, feature, feature < n_features, terms)
+    inside = (row < length) & (feature < n_features)
+    store_rounded(out + feature * length + row, tl.where(row < n_rows, x, padding), inside)
+
+
+def _by_feature(rows: Rows, metric: Metric, dtype: type, multiple: int, padding: float) -> Array:
+    """Embedded rows, transposed and padded. `dtype` holds them exactly.
+
+    CuPy's own copy would not do, because its casts flush subnormal float32 values to zero.
+    """
+    if metric.name == "haversine":
+        parts = spans(len(rows), tile_size(rows.values, bytes_each=96))
+        rows = Rows(join([embed(rows.values[span], metric) for span in parts]), None)
+    n_features, length = rows.values.shape[1], launcher.blocks(len(rows), multiple) * multiple
+    columns = launcher.empty(rows.values, (n_features, length), dtype)
+    launcher.launch(
+        _transpose, launcher.blocks(length, 128) * launcher.blocks(n_features, 16),
+        *rows.arguments(), launcher.Hinted(n_features), columns, launcher.Hinted(length), padding,
+        ROWS=128, COLUMNS=16, warps=8,
+    )  # fmt: skip
     return columns
 
 
@@ -69,20 +90,21 @@ class DifferenceBounder:
         # float32 is right for any values that it holds, but proves little if their squares leave its range.
         in_range = X.dtype.kind in "biu" or 1e-10 < largest < 1e15
         narrow = fits_float32(X.dtype) and in_range and X.shape[1] < 2**16 and not metric.on_unit_sphere
-        self._columns = _by_feature(X, metric, np.float32 if narrow else np.float64, _ROWS, np.inf)
+        self._columns = _by_feature(rows, metric, np.float32 if narrow else np.float64, _ROWS, float("inf"))
 
     def bounds(self, queries: Rows, size: int) -> Bounds:
         Q = queries.values
         narrow = self._columns.dtype == np.float32
         selfcheck.require(_question, Q, self._metric, (self._dtype, Q.dtype), narrow, size)
-        return self._bounds(Q, size)
+        return self._bounds(queries, size)
 
-    def _bounds(self, Q: Array, size: int) -> Bounds:
+    def _bounds(self, queries: Rows, size: int) -> Bounds:
+        Q = queries.values
         xp, metric = launcher.device_of(Q).xp, self._metric
         n_features, count = self._columns.shape
         narrow = self._columns.dtype == np.float32 and fits_float32(Q.dtype)
         together = _QUERY_BYTES // (4 if narrow else 8)
-        asked = _by_feature(Q, metric, np.float32 if narrow else np.float64, 16, 0.0)
+        asked = _by_feature(queries, metric, np.float32 if narrow else np.float64, 16, 0.0)
         out = xp.empty((len(Q), count // size), asked.dtype)
         launcher.launch(
             _difference_bounds, launcher.blocks(len(Q), together) * (count // _ROWS),
@@ -107,6 +129,8 @@ def _question(
 ) -> bool:
     X, queries = example(2 if metric.name == "haversine" else 40, dtypes)
     bounder = DifferenceBounder(
-        Rows(upload(X), None), metric, 128.0 if narrow or metric.on_unit_sphere else 1e15
+        Rows.of(upload(X), metric), metric, 128.0 if narrow or metric.on_unit_sphere else 1e15
     )
-    return are_tight(gaps(bounder._bounds(upload(queries), size), X, queries, metric, size), slack=1e-4)
+    return are_tight(
+        gaps(bounder._bounds(Rows.of(upload(queries), metric), size), X, queries, metric, size), slack=1e-4
+    )
