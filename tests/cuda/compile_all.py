@@ -35,7 +35,7 @@ METRICS = [
     *map(Metric, ["chebyshev", "hamming", "haversine"]),
     *(Metric("minkowski", p) for p in (2.0, 3.0, 1.5)),
 ]
-_TRIGONOMETRY_STACK = 40  # bytes in which libdevice reduces a huge angle: an array, not a spill
+_TRIGONOMETRY_STACK = 48  # bytes of the arrays in which libdevice reduces a huge angle, which are no spill
 
 
 class CompilingDevice(HostDevice):

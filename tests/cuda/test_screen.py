@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import gpuscale as gs
 from gpuscale._arrays.transfer import to_host
-from gpuscale._kernels.cuda.bounds import GROUP_SIZES, are_tight, gaps
+from gpuscale._kernels.cuda.bounds import are_tight, gaps
 from gpuscale._kernels.cuda.difference import DifferenceBounder
 from gpuscale._kernels.cuda.product import ProductBounder
 from gpuscale._kernels.cuda.rows import Rows
@@ -68,9 +68,7 @@ def test_product_tile_edges(backend, n_rows, n_queries, n_features, size):
     check_bounds(backend, ProductBounder, "euclidean", *data, size, slack=2e-3)
 
 
-@pytest.mark.parametrize(
-    ("n_rows", "n_queries", "size"), zip((511, 512, 513), (15, 16, 17), GROUP_SIZES, strict=True)
-)
+@pytest.mark.parametrize(("n_rows", "n_queries", "size"), [(511, 15, 16), (512, 16, 32), (513, 17, 128)])
 def test_difference_tile_edges(backend, n_rows, n_queries, size):
     X, queries = oracle.make("normal", n_rows, n_queries, 3)
     for asked in (queries, queries.astype("float32")):
