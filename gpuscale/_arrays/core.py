@@ -135,6 +135,8 @@ def float_dtype(x: Array) -> str:
 def cast(x: Array, name: str) -> Array:
     """x in the named dtype: x itself if it has that already."""
     xp = namespace(x)
+    if name == "bfloat16" and x.dtype == xp.float64:  # some libraries go through float32, so all must
+        x = xp.astype(x, xp.float32)
     return xp.astype(x, dtype_in(xp, name), copy=False)
 
 

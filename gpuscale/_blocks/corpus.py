@@ -52,8 +52,9 @@ class Corpus:
             self.largest = check_moments(reduce.measure(data, 1), metric, metric.largest_fitted)
             self._rows = chunks.whole_along(data, 1) if is_dask(data) else data
         else:
-            self._origin = Replicated(namespace(data).empty((0,), device=device(data)))
             with Workspace(data) as space:
+                xp = namespace(data)
+                self._origin = Replicated(xp.empty((0,), dtype=xp.float32, device=device(data)))
                 self.largest = check_values(space.array, metric, metric.largest_fitted)
                 self._rows = Replicated(_private(space.array) if copy else space.array)
         self.metric = metric.for_magnitude(self.largest)

@@ -13,6 +13,7 @@ from sklearn.utils._param_validation import Interval
 
 from .._arrays.core import Array, is_dask, namespace
 from .._arrays.transfer import to_host
+from .._arrays.workspace import Workspace
 from .._blocks.corpus import Batch, Corpus, Task
 from .._inputs import read_host
 from .._ops.requests import Nearest, Within
@@ -172,7 +173,9 @@ class RadiusQueries(NeighborsBase):
         """
         queries = self._read_queries(X)
         distances, rows, counts = self._run(queries, self._listing(queries, radius, sort_results))
-        return namespace(counts).cumulative_sum(counts, include_initial=True), rows, distances
+        with Workspace(counts) as space:
+            offsets = namespace(space.array).cumulative_sum(space.array, include_initial=True)
+            return space.export(offsets), rows, distances
 
     def radius_neighbors(
         self,

@@ -67,7 +67,7 @@ def narrow(builder: Any, values: Any, name: str) -> Any:
         return single
     if name == "float16":
         return builder.bitcast(builder.fptrunc(single, shaped_like(values, ir.HalfType())), stored)
-    bits = builder.bitcast(single, words)  # bfloat16, from float32 as torch and ml_dtypes do it
+    bits = builder.bitcast(single, words)  # bfloat16, from float32 as `cast` does it
     odd = builder.and_(builder.lshr(bits, words(16)), words(1))
     rounded = builder.lshr(builder.add(builder.add(bits, words(0x7FFF)), odd), words(16))
     return builder.trunc(
