@@ -1,9 +1,10 @@
 """The rest of the public calls, and the other ways in: pipelines, layers, files, memory maps and Dask."""
 
-import atexit
+import os
 import tempfile
 from functools import cache, partial
 from importlib import import_module
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ MODULES = {"gpuscale": "gpuscale", "sklearn": "sklearn.neighbors", "sklearnex": 
 @cache
 def scratch():
     folder = tempfile.TemporaryDirectory()
-    atexit.register(folder.cleanup)
+    Finalize(None, folder.cleanup, exitpriority=0)
     return Path(folder.name)
 
 
@@ -241,25 +242,31 @@ Case(
 )
 
 
-def _to_float16(mapped, shape):
+def _to_float16(folder, shape):
+    """`folder` gives the place of the output's map, and None means no maps at all."""
     import gpuscale as gs
 
-    def allocate(name, dtype):
-        return np.memmap(scratch() / name, dtype, "w+", shape=shape) if mapped else np.empty(shape, dtype)
+    def allocate(place, dtype):
+        if folder is None:
+            return np.empty(shape, dtype)
+        with tempfile.NamedTemporaryFile(dir=place) as file:  # the space is freed with the map
+            return np.memmap(file.name, dtype, "w+", shape=shape)
 
-    X, out = allocate("pixels", np.uint8), allocate("scaled", np.float16)
+    X, out = allocate(scratch(), np.uint8), allocate(folder and folder(), np.float16)
     for block in np.array_split(X, 100):
         block[:] = np.arange(shape[1]) % 251 + np.arange(len(block), dtype=np.uint8)[:, None] % 3
     out[:] = 0
+    os.sync()
     return lambda: gs.StandardScaler().fit(X).transform(X, out=out)
 
 
-Case(
-    "workflows: 4 GB uint8 memory map to float16",
-    lambda: (data.rows(4_000_000), 1000),
-    {"gpuscale": partial(_to_float16, True), "gpuscale in memory": partial(_to_float16, False)},
-    0.5,
-)
+for label, folder in (("cached", lambda: "/dev/shm"), ("written to disk", scratch)):
+    Case(
+        f"workflows: 4 GB uint8 memory map to a float16 one, {label}",
+        lambda: (data.rows(4_000_000), 1000),
+        {"gpuscale": partial(_to_float16, folder), "gpuscale in memory": partial(_to_float16, None)},
+        0.5,
+    )
 
 
 @cache
@@ -267,7 +274,7 @@ def _client():
     from distributed import Client
 
     client = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
-    atexit.register(client.shutdown)
+    Finalize(client, client.shutdown, exitpriority=99)  # a pool's process does not run atexit
     return client
 
 
@@ -283,7 +290,10 @@ def _on_cluster(module, method, shape):
     )
     wait(X)
     scaler = import_module(module).StandardScaler().fit(X)
-    return partial(scaler.fit, X) if method == "fit" else lambda: wait(scaler.transform(X).persist())
+    if method == "fit":
+        return partial(scaler.fit, X)
+    # Only a corner of each chunk is kept: a persisted result would be reused by the next run.
+    return lambda: scaler.transform(X).map_blocks(lambda chunk: chunk[:1, :1].copy(), chunks=(1, 1)).compute()
 
 
 for method in ("fit", "transform"):

@@ -38,6 +38,8 @@ def read(X: Any, name: str = "X") -> Array:
         raise TypeError(f"Sparse input is not supported: {name} must be dense. Convert it with .toarray().")
     if isinstance(X, np.ma.MaskedArray):
         return _fill_masked(X, name)
+    if nw.dependencies.is_pandas_dataframe(X) and all(map(_is_numpy_number, set(X.dtypes.tolist()))):
+        return read(X.to_numpy(), name)  # a schema takes 20 microseconds a column
     if is_frame(X):
         return _read_frame(nw.from_native(X, eager_only=True), name)
     if nw.dependencies.is_into_series(X):
@@ -112,6 +114,10 @@ def _fill_masked(X: Array, name: str) -> Array:
         return values
     dtype = values.dtype if dtype_name(values.dtype) in FLOATS else np.dtype(np.float64)
     return np.where(X.mask, dtype.type(np.nan), values)
+
+
+def _is_numpy_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
 def _is_number(dtype: Any) -> bool:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays.core import Array, device, is_array, is_cupy, is_dask, namespace, on_accelerator, place
-from .._arrays.memory import HOST, join, require, size, stack_rows
+from .._arrays.memory import HOST, join, require, size, spans, stack_rows
 from .._arrays.transfer import Replicated, to_host
 from .._arrays.workspace import Workspace
 from .._inputs import is_store, read
+from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
 from .._ops.index import Index
 from .._ops.requests import Found, Request, Within
@@ -179,7 +180,14 @@ def _private(X: Array) -> Array:
         if frozen and (owner.base is None or isinstance(owner.base, bytes)) and not X.flags.writeable:
             return X
         owner = owner.base
-    if isinstance(X, np.ndarray) or is_cupy(X):
+    if isinstance(X, np.ndarray):
+        copy = np.empty(X.shape, X.dtype)
+        step = (2**22 if X.flags.c_contiguous else 2**19) // copy.strides[
+            0
+        ]  # a transposition must fit the cache
+        threads.each(lambda span: np.copyto(copy[span], X[span]), spans(len(X), step))
+        return copy
+    if is_cupy(X):
         return X.copy(order="C")
     return namespace(X).asarray(X, copy=True)
 

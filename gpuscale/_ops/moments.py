@@ -59,7 +59,8 @@ class Moments(NamedTuple):
 
 def _exponent(low: Array, high: Array) -> Array:
     exponent = np.frexp(np.maximum(-low, high))[1]  # 0 for zero and infinity
-    return np.where(abs(exponent) > 300, np.clip(exponent, -1000, 1000), 0)
+    extreme = abs(exponent) > 300
+    return exponent.clip(-1000, 1000) * extreme if extreme.any() else exponent * extreme
 
 
 def measure(X: Array, axis: int, weights: Array | None = None) -> Moments:

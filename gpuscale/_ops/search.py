@@ -7,7 +7,8 @@ from typing import Protocol
 import numpy as np
 
 from .._arrays.core import FLOATS, Array, dtype_name
-from .._arrays.memory import HOST, budget, size
+from .._arrays.memory import HOST, budget, size, spans
+from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
 from .._progress import Progress
 from .index import Index
@@ -73,8 +74,12 @@ def check_values(X: Array, metric: Metric, limit: float) -> float:
     name = dtype_name(X.dtype)
     if name not in FLOATS and metric.name != "precomputed":
         return 2.0**64
-    if isinstance(X, np.ndarray) and name in ("float32", "float64") and X.size < 2**20:
-        low, high = float(X.min()), float(X.max())
+    if isinstance(X, np.ndarray) and name in (
+        "float32",
+        "float64",
+    ):  # NumPy is as fast, and needs no compiler
+        ends = threads.each(lambda span: (X[span].min(), X[span].max()), spans(len(X), 2**19 // X.shape[1]))
+        low, high = float(np.min(ends)), float(np.max(ends))
         if max(-low, high) <= min(limit, 1e308) and (low >= 0 or metric.name != "precomputed"):
             return max(-low, high)
     return check_moments(measure(X, 1), metric, limit)

@@ -1,16 +1,27 @@
 """What each query has found so far.
 
-A query keeps the k smallest upper bounds in a heap, whose top is its `ceiling`, and every row whose lower
-bound is not above that. Exact distances wait until the end, when only about k rows are left.
+A query's `ceiling` is its k-th smallest upper bound, kept up to date for a small k and otherwise selected now
+and then. It holds every row whose lower bound is not above that. Exact distances wait as long as there is
+room, since most rows drop out meanwhile.
 """
 
 import numpy as np
 
-from .formulas import measure, to_score
+from .formulas import measure, measures_singly, to_score
 from .jit import inlined, routine
-from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INT16S, INTS, Pointer, Record, Struct, at
+from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
 from .rows import gather_block, open_matrix, prefetch_row, prepare
-from .simd import WIDTH
+from .simd import (
+    WIDTH,
+    at_most,
+    bit_count,
+    load,
+    maximum,
+    minimum,
+    shift_in,
+    splat,
+    store,
+)
 from .sorting import sort_pairs
 
 # One thread's share of a search. A `slot` numbers a query within it.
@@ -32,20 +43,25 @@ Job = Struct(
     out_queries=INTS,
     room=INT,
     n_out=INT,
+    allowance=INT,  # exact distances left before a coarse screen has cost more than it saves
     # For each slot.
+    tracked=INT,  # upper bounds that are kept: k in whole vectors, or 0 where that is too many
+    bounds=FLOATS,
     capacity=INT,
-    heaps=FLOATS,
-    lowers=FLOATS,
-    held=INTS,
+    held=INTS,  # rows: first those whose exact distance is known, in order, and then those that wait
+    lowers=FLOATS,  # the distance, or the lower bound
+    uppers=FLOATS,
+    n_exact=INTS,
     n_held=INTS,
+    review_at=INTS,  # the number of rows held at which to thin them out
     ceilings=FLOATS,
     embedded=FLOATS,
-    # For each query that is active in the current leaf.
-    rounded=INT16S,
+    # For each group of queries that is active in the current leaf.
+    group_words=INT,
+    rounded=WORDS,
     bases=FLOATS,
     slacks=FLOATS,
-    factors=FLOAT32S,
-    limits=FLOAT32S,
+    terms=FLOAT32S,
     # Scratch.
     active=INTS,
     stack=INTS,
@@ -62,80 +78,167 @@ open_job = Job.open
 
 @inlined
 def reset(job: Record, slot: int) -> None:
-    job.n_held[slot] = 0
+    job.n_held[slot] = job.n_exact[slot] = 0
     job.ceilings[slot] = np.inf if job.k else to_score(open_matrix(job.rows), job.radius)
-    heap = at(job.heaps, slot * (job.k + 1))
-    for place in range(job.k):
-        heap[place] = np.inf
-    heap[job.k] = -np.inf  # so that the last parent can always compare two children
+    job.review_at[slot] = job.capacity if job.tracked or job.k == 0 else job.k
+    for offset in range(0, job.tracked, WIDTH):
+        store(job.bounds, slot * job.tracked + offset, splat(np.inf))
 
 
 @inlined
-def offer(job: Record, slot: int, row: int, lower: float, upper: float) -> None:
-    """Takes a row whose score lies between the bounds."""
-    k, count = job.k, job.n_held[slot]
-    job.lowers[slot * job.capacity + count], job.held[slot * job.capacity + count] = lower, row
-    job.n_held[slot] = count + 1
-    if k and upper < job.ceilings[slot]:
-        heap = at(job.heaps, slot * (k + 1))
-        place, child = 0, 1
-        while child < k:
-            child += heap[child + 1] > heap[child]
-            if heap[child] <= upper:
+def offer(job: Record, slot: int, row: int, lower: float, upper: float) -> float:
+    """Takes a row whose score lies between the bounds, with no branch to mispredict. Returns the ceiling."""
+    count, tracked, ceiling = job.n_held[slot], job.tracked, job.ceilings[slot]
+    place = slot * job.capacity + count
+    job.held[place], job.lowers[place], job.uppers[place] = row, lower, upper
+    job.n_held[slot] = count = count + (lower <= ceiling)
+    if tracked:  # an insertion into sorted values
+        bounds, before = at(job.bounds, slot * tracked), splat(-np.inf)
+        for offset in range(0, tracked, WIDTH):
+            these = load(bounds, offset)
+            store(bounds, offset, minimum(these, maximum(shift_in(before, these), splat(upper))))
+            before = these
+        job.ceilings[slot] = bounds[job.k - 1]
+    if count == job.review_at[slot]:
+        _review(job, slot)
+    return job.ceilings[slot]
+
+
+@routine
+def _kth_smallest(values: Pointer, count: int, k: int) -> float:
+    """Tries values, in a scattered order, that lie between the best guesses so far. Infinity if count < k."""
+    too_low, enough, mask = -np.inf, np.inf, 1
+    for place in range(count, count + -count % WIDTH):
+        values[place] = np.inf
+    while mask < count:
+        mask = 2 * mask + 1
+    for turn in range(mask + 1):
+        place = turn * 0x9E3779B1 & mask
+        guess = values[min(place, count - 1)]
+        if (too_low < guess) & (guess < enough):
+            reached = 0
+            for offset in range(0, count, WIDTH):
+                reached += bit_count(at_most(load(values, offset), splat(guess)))
+            too_low, enough = (too_low, guess) if reached >= k else (guess, enough)
+            if k <= reached <= k + k // 8:
                 break
-            heap[place], place, child = heap[child], child, 2 * child + 1
-        heap[place] = upper
-        job.ceilings[slot] = heap[0]
-    if count + 1 == job.capacity:
-        settle(job, slot, False)
+    return enough
 
 
 @routine
 def _measure_held(job: Record, slot: int, held: Pointer, count: int, out: Pointer) -> None:
     X = open_matrix(job.rows)
-    for place in range(min(count, WIDTH)):
+    single = measures_singly(X)
+    step = 1 if single else WIDTH
+    ahead = max(2, 256 // X.padded) if single else WIDTH
+    for place in range(min(count, ahead)):
         prefetch_row(X, held[place])
     prepare(open_matrix(job.queries), job.numbers[slot], job.query)
-    for first in range(0, count, WIDTH):
-        for place in range(first + WIDTH, min(first + 2 * WIDTH, count)):
+    for first in range(0, count, step):
+        for place in range(first + ahead, min(first + ahead + step, count)):
             prefetch_row(X, held[place])
-        gather_block(X, at(held, first), count - first, job.spare, job.block)
-        measure(X, job.query, job.block, at(out, first))
+        if single:
+            prepare(X, held[first], job.block)
+        else:
+            gather_block(X, at(held, first), count - first, job.spare, job.block)
+        measure(X, job.query, job.block, single, job.spare)
+        for lane in range(min(step, count - first)):
+            out[first + lane] = job.spare[lane]
 
 
 @routine
-def settle(job: Record, slot: int, final: bool) -> None:
-    """Makes room among a query's rows, by exact distances if bounds cannot. `final` writes its answer."""
-    k, ceiling = job.k, job.ceilings[slot]
-    keys, held = at(job.lowers, slot * job.capacity), at(job.held, slot * job.capacity)
-    count = 0
-    for place in range(job.n_held[slot]):
-        keys[count], held[count] = keys[place], held[place]
-        count += keys[place] <= ceiling
+def _drop_beaten(job: Record, slot: int) -> int:
+    """Keeps the waiting rows that are not above the ceiling. Returns how many."""
+    first, ceiling = slot * job.capacity, job.ceilings[slot]
+    held, lowers, uppers = at(job.held, first), at(job.lowers, first), at(job.uppers, first)
+    count = job.n_exact[slot]
+    for place in range(count, job.n_held[slot]):
+        lower = lowers[place]
+        held[count], lowers[count], uppers[count] = held[place], lower, uppers[place]
+        count += lower <= ceiling
     job.n_held[slot] = count
-    if k and not final and 2 * count < job.capacity + k:
-        return
-    _measure_held(job, slot, held, count, keys)
-    query = job.numbers[slot]
+    return count - job.n_exact[slot]
+
+
+@routine
+def _resolve(job: Record, slot: int, up_to: float) -> int:
+    """Works out the waiting rows whose upper bound is at most `up_to`. Returns how many still wait."""
+    first, k, known = slot * job.capacity, job.k, job.n_exact[slot]
+    held, keys, uppers = at(job.held, first), at(job.lowers, first), at(job.uppers, first)
+    spare_rows, spare_keys = at(job.spare_rows, job.capacity), at(job.spare_keys, job.capacity)
+    end, later = known, 0
+    for place in range(known, job.n_held[slot]):  # the others step aside until these are sorted
+        row, lower, upper = held[place], keys[place], uppers[place]
+        held[end] = spare_rows[later] = row
+        spare_keys[later], uppers[known + later] = lower, upper
+        end, later = end + (upper <= up_to), later + (upper > up_to)
+    _measure_held(job, slot, at(held, known), end - known, at(keys, known))
+    job.allowance -= end - known
+    X, count = open_matrix(job.rows), known
+    furthest = job.radius if k == 0 else keys[k - 1] if known == k else np.inf
+    for place in range(known, end):
+        distance = keys[place]
+        held[count], keys[count] = held[place], distance
+        count += distance <= furthest
     if k == 0:
-        for place in range(count):
-            if keys[place] <= job.radius:
-                if job.n_out < job.room:
-                    job.out_queries[job.n_out], job.out_rows[job.n_out] = query, held[place]
-                    job.out_distances[job.n_out] = keys[place]
-                job.n_out += 1
-        job.n_held[slot] = 0
-        return
-    sort_pairs(keys, held, count, job.spare_keys, job.spare_rows)
-    if final:
-        for place in range(k):  # a part of the rows may have fewer than k
-            job.out_distances[query * k + place] = keys[place] if place < count else np.inf
-            job.out_rows[query * k + place] = held[place] if place < count else 2**62
-        return
-    heap = at(job.heaps, slot * (k + 1))
-    for place in range(k):  # descending order is a heap
-        heap[k - 1 - place] = keys[place] = to_score(open_matrix(job.rows), keys[place])
-    # to_score rounds, and a sine need not even be monotone in its last place.
-    job.n_held[slot], job.ceilings[slot] = k, heap[0] + abs(heap[0]) * 2.0**-50
-    for place in range(k):
-        heap[place] += abs(heap[place]) * 2.0**-50
+        for place in range(min(count, job.room - job.n_out)):
+            job.out_queries[job.n_out + place], job.out_rows[job.n_out + place] = (
+                job.numbers[slot],
+                held[place],
+            )
+            job.out_distances[job.n_out + place] = keys[place]
+        job.n_out, job.allowance = job.n_out + count, job.allowance + count
+    elif count > known:
+        sort_pairs(keys, held, count, job.spare_keys, job.spare_rows)
+        job.n_exact[slot] = min(count, k)
+    kept = job.n_exact[slot]
+    for place in range(later - 1, -1, -1):  # backwards, since the upper bounds can only move up
+        held[kept + place], keys[kept + place] = spare_rows[place], spare_keys[place]
+        uppers[kept + place] = uppers[known + place]
+    job.n_held[slot] = kept + later
+    for place in range(kept):
+        uppers[place] = _above(to_score(X, keys[place]))
+    if k and count >= k:
+        for place in range(k if job.tracked else 0):
+            job.bounds[slot * job.tracked + place] = uppers[place]
+        job.ceilings[slot] = uppers[k - 1]
+    return _drop_beaten(job, slot)
+
+
+@inlined
+def _above(score: float) -> float:
+    """to_score rounds, and a sine need not even be monotone in its last place."""
+    return score + abs(score) * 2.0**-50
+
+
+@routine
+def _thin_out(job: Record, slot: int, most: int) -> None:
+    """Leaves at most `most` rows waiting. The likeliest go first, since they bring the ceiling down."""
+    if job.k and not job.tracked:
+        kth = _kth_smallest(at(job.uppers, slot * job.capacity), job.n_held[slot], job.k)
+        job.ceilings[slot] = min(job.ceilings[slot], kth)
+    waiting = _drop_beaten(job, slot)
+    if waiting > most and job.k and waiting > job.k + 4:
+        waiting = _resolve(job, slot, job.ceilings[slot])
+    if waiting > most:
+        _resolve(job, slot, np.inf)
+
+
+@routine
+def _review(job: Record, slot: int) -> None:
+    _thin_out(job, slot, (job.capacity - job.k) * 3 // 4)
+    if job.k and not job.tracked:
+        job.review_at[slot] = min(job.capacity, job.n_held[slot] * 3 // 2 + 1)
+
+
+@routine
+def finish(job: Record, slot: int) -> None:
+    k, first = job.k, slot * job.capacity
+    out = job.numbers[slot] * k
+    prefetch(job.out_distances, out)
+    prefetch(job.out_rows, out)
+    _thin_out(job, slot, 0)
+    for place in range(k):  # a part of the rows may have fewer than k
+        known = place < job.n_exact[slot]
+        job.out_distances[out + place] = job.lowers[first + place] if known else np.inf
+        job.out_rows[out + place] = job.held[first + place] if known else 2**62

@@ -1,4 +1,8 @@
-"""Every exact distance between two sets of rows."""
+"""Every exact distance between two sets of rows.
+
+A float32 result needs the fixed order of summation only if it lies next to a rounding boundary. So sums of
+squares are first taken the fastest way, and kept if every value within their error rounds alike.
+"""
 
 from itertools import product
 
@@ -7,12 +11,37 @@ from ..._arrays.memory import aligned_empty, spans
 from ..metrics import Metric
 from . import threads
 from .formulas import measure
-from .jit import kernel
-from .pointers import FLOAT32S, FLOATS, INT, INTS, Struct, at
-from .rows import FORMULAS, as_matrix, gather_block, is_readable, open_matrix, prepare
-from .simd import WIDTH, load, padded, store, store_some
+from .jit import inlined, kernel, routine
+from .pointers import FLOAT32S, FLOATS, INT, INTS, Pointer, Record, Struct, at
+from .rows import (
+    COSINE,
+    EUCLIDEAN,
+    FORMULAS,
+    SQEUCLIDEAN,
+    as_matrix,
+    gather_block,
+    is_readable,
+    open_matrix,
+    prepare,
+)
+from .simd import (
+    WIDTH,
+    Lanes,
+    absolute,
+    as_float32,
+    at_most,
+    load,
+    minimum,
+    multiply_add,
+    padded,
+    root,
+    splat,
+    store,
+    store_some,
+)
 
-_CACHED = 2**14  # float64 values of the rows that each query passes over at a time
+_CACHED = 2**15  # float64 values of the rows that each query passes over at a time
+_TOGETHER = 5  # queries whose sums stay in registers
 _TASK = 2**23
 
 _Tile = Struct(
@@ -25,6 +54,7 @@ _Tile = Struct(
     pitch=INT,
     held=INT,  # rows in `blocks`
     prepared=FLOATS,
+    sums=FLOATS,
     blocks=FLOATS,
     spare=FLOATS,
     numbers=INTS,
@@ -39,7 +69,7 @@ def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtyp
     out = aligned_empty((n_queries, n_rows), dtype)
     matrices = {"rows": as_matrix(X, metric), "queries": as_matrix(queries, metric)}
     held = padded(min(n_rows, max(1, _CACHED // width)))
-    height = min(n_queries, max(16, min(256, 2**18 // width)))
+    height = min(n_queries, max(4 * _TOGETHER, min(400, 2**18 // width)))
 
     def fill(job: tuple[slice, slice]) -> None:
         tile = _Tile.pack(
@@ -49,9 +79,10 @@ def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtyp
             is_wide=dtype == "float64",
             pitch=n_rows,
             held=held,
-            prepared=height * width,
+            prepared=(height + _TOGETHER) * width,
+            sums=_TOGETHER * WIDTH,
             blocks=held * width,
-            spare=width,
+            spare=WIDTH * width,
             numbers=WIDTH,
         )
         _fill(tile.address, job[0].start, job[0].stop, job[1].start, job[1].stop)
@@ -61,28 +92,77 @@ def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtyp
     return out
 
 
+@inlined
+def _add_square(total: Lanes, value: float, rows: Lanes) -> Lanes:
+    return multiply_add(splat(value) - rows, splat(value) - rows, total)
+
+
+@routine
+def _quick_squares(X: Record, queries: Pointer, block: Pointer, out: Pointer) -> None:
+    a = b = c = d = e = splat(0.0)
+    pitch = X.padded
+    for feature in range(X.features):
+        rows, query = load(block, feature * WIDTH), at(queries, feature)
+        a, b = _add_square(a, query[0], rows), _add_square(b, query[pitch], rows)
+        c, d = _add_square(c, query[2 * pitch], rows), _add_square(d, query[3 * pitch], rows)
+        e = _add_square(e, query[4 * pitch], rows)
+    store(out, 0, a)
+    store(out, WIDTH, b)
+    store(out, 2 * WIDTH, c)
+    store(out, 3 * WIDTH, d)
+    store(out, 4 * WIDTH, e)
+
+
+@inlined
+def _from_squares(X: Record, squares: Lanes) -> tuple[Lanes, bool]:
+    """The distances, and whether they are sure to round to float32 as the exact ones do."""
+    found = root(squares) if X.formula == EUCLIDEAN else squares
+    error = (X.features + 32) * 2.0**-50
+    if X.formula >= COSINE:
+        found = squares * splat(0.5)
+        if at_most(minimum(found, absolute(found - splat(0.5))), splat(error)):  # perhaps an all-zero row
+            return found, False
+    return found, at_most(
+        as_float32(found * splat(1 + error)), as_float32(found * splat(1 - error))
+    ) == 2**WIDTH - 1
+
+
+@inlined
+def _write(tile: Record, index: int, count: int, found: Lanes) -> None:
+    if count >= WIDTH and tile.is_wide:
+        store(tile.wide, index, found)
+    elif count >= WIDTH:
+        store(tile.narrow, index, found)
+    elif tile.is_wide:
+        store_some(tile.wide, index, count, found)
+    else:
+        store_some(tile.narrow, index, count, found)
+
+
 @kernel
 def _fill(address: int, top: int, bottom: int, first: int, last: int) -> None:
     tile = _open_tile(address)
     X, queries = open_matrix(tile.rows), open_matrix(tile.queries)
-    for query in range(top, bottom):
-        prepare(queries, query, at(tile.prepared, (query - top) * X.padded))
+    quick = not tile.is_wide and (X.formula <= SQEUCLIDEAN or X.formula >= COSINE)
+    for query in range(top, bottom + _TOGETHER - 1):
+        prepare(queries, min(query, bottom - 1), at(tile.prepared, (query - top) * X.padded))
     for start in range(first, last, tile.held):
         stop = min(start + tile.held, last)
         for row in range(start, stop, WIDTH):
             for lane in range(WIDTH):
                 tile.numbers[lane] = row + lane
-            gather_block(X, tile.numbers, stop - row, tile.spare, at(tile.blocks, (row - start) * X.features))
-        for query in range(top, bottom):
+            gather_block(X, tile.numbers, stop - row, tile.spare, at(tile.blocks, (row - start) * X.padded))
+        for query in range(top, bottom, _TOGETHER):
             prepared = at(tile.prepared, (query - top) * X.padded)
             for row in range(start, stop, WIDTH):
-                measure(X, prepared, at(tile.blocks, (row - start) * X.features), tile.spare)
-                found, index, count = load(tile.spare, 0), query * tile.pitch + row, stop - row
-                if count >= WIDTH and tile.is_wide:
-                    store(tile.wide, index, found)
-                elif count >= WIDTH:
-                    store(tile.narrow, index, found)
-                elif tile.is_wide:
-                    store_some(tile.wide, index, count, found)
-                else:
-                    store_some(tile.narrow, index, count, found)
+                block = at(tile.blocks, (row - start) * X.padded)
+                if quick:
+                    _quick_squares(X, prepared, block, tile.sums)
+                for member in range(min(_TOGETHER, bottom - query)):
+                    found, sure = splat(0.0), False
+                    if quick:
+                        found, sure = _from_squares(X, load(tile.sums, member * WIDTH))
+                    if not sure:
+                        measure(X, at(prepared, member * X.padded), block, False, tile.spare)
+                        found = load(tile.spare, 0)
+                    _write(tile, (query + member) * tile.pitch + row, stop - row, found)

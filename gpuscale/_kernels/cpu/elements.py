@@ -50,13 +50,10 @@ def widen(builder: Any, stored: Any, name: str) -> Any:
 
 
 def narrow(builder: Any, values: Any, name: str) -> Any:
-    """float64 as a stored type. An integer must be in range, and is rounded to the nearest."""
+    """float64 as a stored float type."""
     stored, words = shaped_like(values, stored_as(name)), shaped_like(values, ir.IntType(32))
     if name == "float64":
         return values
-    if name not in FLOATS:  # adding 1.5 * 2**52 leaves the rounded integer in the low bits
-        shifted = builder.fadd(values, values.type(1.5 * 2.0**52))
-        return builder.trunc(builder.bitcast(shifted, shaped_like(values, ir.IntType(64))), stored)
     if name == "float16":  # rounding to odd on the way through float32 makes two roundings act as one
         bits = builder.bitcast(values, shaped_like(values, ir.IntType(64)))
         dropped = bits.type(2**29 - 1)

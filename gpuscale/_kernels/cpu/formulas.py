@@ -24,6 +24,7 @@ from .simd import (
     sine,
     splat,
     store,
+    sum_of,
 )
 
 _ALL = 2**WIDTH - 1
@@ -33,7 +34,12 @@ def _summed(term: Callable[..., Lanes]) -> Callable[..., Lanes]:
     """The sum over features of term(query, rows, p, scale), in the order of `ordered_sum`."""
     term = inlined(term)
 
-    def total(query: Pointer, block: Pointer, features: int, p: float, scale: Lanes) -> Lanes:
+    def total(query: Pointer, block: Pointer, features: int, single: bool, p: float, scale: Lanes) -> Lanes:
+        if single:
+            a = b = c = d = splat(0.0)
+            for offset in range(0, features, WIDTH):
+                a, b, c, d = b, c, d, a + term(load(query, offset), load(block, offset), p, scale)
+            return splat(sum_of((a + c) + (b + d)))
         # The last three halvings pair lanes 4, then 2, then 1 apart, so those come in bit-reversed order.
         zero = result = pair = quad = splat(0.0)
         for step in range(WIDTH):
@@ -81,7 +87,7 @@ def _mismatches(a: Lanes, b: Lanes, p: float, scale: Lanes) -> Lanes:
     return if_less(splat(0.0), absolute(a - b), splat(1.0), splat(0.0))
 
 
-@routine
+@inlined
 def _raised(sizes: Lanes, p: float) -> Lanes:
     if p > LARGEST_WHOLE_POWER or p != int(p):
         return power(sizes, splat(p))
@@ -111,13 +117,13 @@ def _largest(query: Pointer, block: Pointer, features: int) -> Lanes:
 
 @routine
 def _minkowski(query: Pointer, block: Pointer, features: int, p: float) -> Lanes:
-    total = _powers(query, block, features, p, splat(1.0))
+    total = _powers(query, block, features, False, p, splat(1.0))
     plain = power(total, splat(1 / p))
     if at_most(total, splat(SMALLEST_SUM)) | at_most(splat(LARGEST_SUM), total) == 0:
         return plain
     largest = _largest(query, block, features)
     scale = if_less(splat(0.0), largest, largest, splat(1.0))
-    rescaled = power(_powers(query, block, features, -p, scale), splat(1 / p)) * largest
+    rescaled = power(_powers(query, block, features, False, -p, scale), splat(1 / p)) * largest
     return if_less(splat(SMALLEST_SUM), total, if_less(total, splat(LARGEST_SUM), plain, rescaled), rescaled)
 
 
@@ -135,33 +141,42 @@ def _haversine(query: Pointer, block: Pointer, out: Pointer) -> None:
 
 
 @routine
-def measure(X: Record, query: Pointer, block: Pointer, out: Pointer) -> None:
-    """Writes eight distances from a prepared query to a block from `gather_block`."""
+def measure(X: Record, query: Pointer, block: Pointer, single: bool, out: Pointer) -> None:
+    """Writes eight distances from a prepared query to a block from `gather_block`.
+
+    With `single`, where `measures_singly`, the block is one prepared row, and all eight are the same.
+    """
     formula, features, one = X.formula, X.features, splat(1.0)
     if formula == rows.HAVERSINE:
         _haversine(query, block, out)
         return
     if formula <= rows.SQEUCLIDEAN:
-        found = _squares(query, block, features, X.p, one)
+        found = _squares(query, block, features, single, X.p, one)
         found = root(found) if formula == rows.EUCLIDEAN else found
     elif formula == rows.MANHATTAN:
-        found = _sizes(query, block, features, X.p, one)
+        found = _sizes(query, block, features, single, X.p, one)
     elif formula == rows.CHEBYSHEV:
         found = _largest(query, block, features)
     elif formula == rows.INNER_PRODUCT:
-        found = splat(0.0) - _products(query, block, features, X.p, one)
+        found = splat(0.0) - _products(query, block, features, single, X.p, one)
     elif formula == rows.MINKOWSKI:
         found = _minkowski(query, block, features, X.p)
     elif formula == rows.HAMMING:
-        found = _mismatches(query, block, features, X.p, one) / splat(features)
+        found = _mismatches(query, block, features, single, X.p, one) / splat(features)
     else:
-        product = _products(query, block, features, X.p, one)
+        product = _products(query, block, features, single, X.p, one)
         found = one - maximum(splat(-1.0), product)
         if at_most(product, splat(0.5)) != _ALL:
             found = if_less(
-                splat(0.5), product, _squares(query, block, features, X.p, one) * splat(0.5), found
+                splat(0.5), product, _squares(query, block, features, single, X.p, one) * splat(0.5), found
             )
     store(out, 0, found)
+
+
+@inlined
+def measures_singly(X: Record) -> bool:
+    """Whether one query against a few rows is faster without making blocks of them."""
+    return X.features >= 40 and X.formula != rows.CHEBYSHEV and X.formula != rows.MINKOWSKI
 
 
 @inlined

@@ -57,7 +57,10 @@ def routine(function: Function, inline: bool = False) -> Function:
         flags.error_model, flags.nrt, flags.forceinline = "numpy", False, inline
         typing, target = cpu_target.typing_context, cpu_target.target_context
         library = _Unfinished(target.codegen(), function.__qualname__)
-        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+        translated = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+        if not inline:
+            library.get_function(translated.fndesc.llvm_func_name).add_function_attribute("noinline")
+        return translated
 
     class Template(AbstractTemplate):
         key = staticmethod(function)

@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +18,14 @@ from .simd import (
     WIDTH,
     Lanes,
     absolute,
+    at_most,
     if_less,
     load,
     load_some,
+    lowest_bit,
     max_of,
     maximum,
+    padded,
     root,
     splat,
     store,
@@ -30,7 +34,10 @@ from .simd import (
 )
 
 _L1, _L2, _MAX = range(3)
-_STRIP = 256  # vectors measured together when they lie side by side
+_STRIP = 1024  # vectors measured together when they lie side by side
+_HALVINGS = SUM_LANES.bit_length() - 1
+# A total between these had no NaN or infinity in it, and needs no rescaling.
+_PLAIN_LOW, _PLAIN_HIGH = 1e-100, 1e100
 
 
 def normalize(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> Array:
@@ -46,7 +53,7 @@ def _fill(kind: int, rescale: bool, view: Dense, out: Array) -> None:
 
     def scale(job: tuple[slice, slice]) -> None:
         rows, within = job
-        scratch = np.empty((SUM_LANES + 1) * _STRIP if inner > 1 else 2 * WIDTH)
+        scratch = np.empty((_HALVINGS + 2) * _STRIP if inner > 1 else 2 * WIDTH)
         _normalize(
             flat,
             out,
@@ -61,7 +68,10 @@ def _fill(kind: int, rescale: bool, view: Dense, out: Array) -> None:
             scratch,
         )
 
-    across = max(_STRIP // 2, vectors - vectors % _STRIP)
+    across = min(
+        max(_STRIP, vectors - vectors % _STRIP),
+        padded(-(-inner // threads.count())) if vectors < outer * inner else inner,
+    )
     threads.each(scale, list(product(spans(outer, vectors // inner), spans(inner, across))))
 
 
@@ -71,10 +81,18 @@ def _read(x: Array, index: int, left: int) -> Lanes:
 
 
 @inlined
-def _add(total: Lanes, values: Lanes, unit: Lanes, kind: int) -> Lanes:
-    sizes = absolute(values)
-    sizes = if_less(sizes, splat(np.inf), sizes, splat(0.0)) * unit
-    return _combine(total, sizes * sizes if kind == _L2 else sizes, kind)
+def _add(total: Lanes, values: Lanes, unit: Any, kind: int) -> Lanes:
+    """With None for `unit`, the values are taken to be plain."""
+    if unit is not None:
+        values = if_less(absolute(values), splat(np.inf), values, splat(0.0)) * unit
+    elif kind == _MAX:  # a maximum would hide NaN
+        values = if_less(absolute(values), splat(np.inf), values, splat(np.inf))
+    return _combine(total, values * values if kind == _L2 else absolute(values), kind)
+
+
+@inlined
+def _are_plain(totals: Lanes) -> bool:
+    return at_most(splat(_PLAIN_LOW), totals) & at_most(totals, splat(_PLAIN_HIGH)) == 2**WIDTH - 1
 
 
 @inlined
@@ -107,14 +125,26 @@ def _write(out: Array, index: int, left: int, values: Lanes, factor: Lanes) -> N
 
 
 @inlined
-def _row_total(x: Array, start: int, length: int, unit: Lanes, kind: int) -> float:
+def _row_total(x: Array, start: int, length: int, unit: Any, kind: int) -> float:
     a = b = c = d = splat(0.0)
-    for offset in range(0, length, WIDTH):
+    offset = 0
+    while offset + SUM_LANES <= length:
         prefetch(x, start + offset + 1024)
-        # The result is the same whichever of the four comes first, so they can take turns.
+        prefetch(x, start + offset + 1040)
+        cell = at(x, start + offset)
+        a, b = _add(a, load(cell, 0), unit, kind), _add(b, load(cell, WIDTH), unit, kind)
+        c, d = _add(c, load(cell, 2 * WIDTH), unit, kind), _add(d, load(cell, 3 * WIDTH), unit, kind)
+        offset += SUM_LANES
+    while offset < length:  # the result is the same whichever of the four comes first
         a, b, c, d = b, c, d, _add(a, _read(x, start + offset, length - offset), unit, kind)
+        offset += WIDTH
     lanes = _combine(_combine(a, c, kind), _combine(b, d, kind), kind)
     return max_of(lanes) if kind == _MAX else sum_of(lanes)
+
+
+@routine
+def _careful_total(x: Array, start: int, length: int, unit: float, kind: int) -> float:
+    return _row_total(x, start, length, splat(unit), kind)
 
 
 @routine
@@ -122,43 +152,67 @@ def _scale_rows(
     x: Array, out: Array, length: int, first: int, last: int, kind: int, rescale: bool, held: Pointer
 ) -> None:
     """Eight rows share one root and one division."""
+    units, totals = held, at(held, WIDTH)
+    # Masked stores are slow, so a row's last vector runs into the next row if that is still to be written.
+    writable = 0 if x.ctypes.data == out.ctypes.data else last * length
     for top in range(first, last, WIDTH):
         count = min(WIDTH, last - top)
-        store(held, 0, splat(1.0))
-        store(held, WIDTH, splat(1.0))
-        if rescale:
+        store(units, 0, splat(1.0))
+        store(totals, 0, splat(1.0))
+        for row in range(count):
+            start = (top + row) * length
+            totals[row] = (
+                _row_total(x, start, length, None, _L2)
+                if kind == _L2
+                else _row_total(x, start, length, None, kind)
+            )
+        if not _are_plain(load(totals, 0)):
+            for row in range(count if rescale else 0):
+                units[row] = _careful_total(x, (top + row) * length, length, 1.0, _MAX)
+            store(units, 0, _unit(load(units, 0)))
             for row in range(count):
-                held[row] = _row_total(x, (top + row) * length, length, splat(1.0), _MAX)
-            store(held, 0, _unit(load(held, 0)))
+                totals[row] = _careful_total(x, (top + row) * length, length, units[row], kind)
+        store(totals, 0, _factor(load(totals, 0), kind, out))
         for row in range(count):
-            held[WIDTH + row] = _row_total(x, (top + row) * length, length, splat(held[row]), kind)
-        store(held, WIDTH, _factor(load(held, WIDTH), kind, out))
-        for row in range(count):
-            start, unit, factor = (top + row) * length, splat(held[row]), splat(held[WIDTH + row])
-            for offset in range(0, length, WIDTH):
-                values = _read(x, start + offset, length - offset) * unit
-                _write(out, start + offset, length - offset, values, factor)
+            start, unit, factor = (top + row) * length, splat(units[row]), splat(totals[row])
+            stop = start + length
+            room = stop + WIDTH if stop + WIDTH <= writable else stop
+            for index in range(start, stop, WIDTH):
+                values = _read(x, index, room - index)
+                _write(out, index, room - index, values * unit if x.itemsize == 8 else values, factor)
 
 
 @routine
 def _strip_totals(
-    x: Array, start: int, length: int, stride: int, count: int, kind: int, units: Pointer, lanes: Pointer
+    x: Array, start: int, length: int, stride: int, count: int, kind: int, units: Any, stack: Pointer
 ) -> None:
-    """Leaves in lanes[:count] the totals of vectors that lie side by side."""
-    for feature in range(length):
-        totals = at(lanes, feature % SUM_LANES * _STRIP)
-        for offset in range(0, count, WIDTH):
-            index = start + feature * stride + offset
-            prefetch(x, index + 2 * stride)
-            so_far = load(totals, offset) if feature >= SUM_LANES else splat(0.0)
-            store(totals, offset, _add(so_far, _read(x, index, count - offset), load(units, offset), kind))
-    half = SUM_LANES // 2
-    while half:
-        for lane in range(min(length, 2 * half) - half):
-            lower, upper = at(lanes, lane * _STRIP), at(lanes, (lane + half) * _STRIP)
+    """Leaves in stack[:count] the totals of vectors that lie side by side.
+
+    Taken in bit-reversed order, the lanes that a halving pairs are neighbours, and a short stack holds them.
+    """
+    depth, used = 0, min(length, SUM_LANES)
+    halvings = 0
+    while 1 << halvings < used:
+        halvings += 1
+    for step in range(1 << halvings):
+        lane, totals = 0, at(stack, depth * _STRIP)
+        for bit in range(halvings):
+            lane |= (step >> bit & 1) << (halvings - 1 - bit)
+        for offset in range(0, count if lane >= length else 0, WIDTH):
+            store(totals, offset, splat(0.0))
+        for feature in range(lane, length, SUM_LANES):
+            for offset in range(0, count, WIDTH):
+                index = start + feature * stride + offset
+                prefetch(x, index + SUM_LANES * stride if feature + SUM_LANES < length else index + 256)
+                so_far = load(totals, offset) if feature >= SUM_LANES else splat(0.0)
+                unit = None if units is None else load(units, offset)
+                store(totals, offset, _add(so_far, _read(x, index, count - offset), unit, kind))
+        depth += 1
+        for _ in range(lowest_bit(step + 1)):
+            depth -= 1
+            lower, upper = at(stack, (depth - 1) * _STRIP), at(stack, depth * _STRIP)
             for offset in range(0, count, WIDTH):
                 store(lower, offset, _combine(load(lower, offset), load(upper, offset), kind))
-        half //= 2
 
 
 @routine
@@ -173,22 +227,28 @@ def _scale_strip(
     rescale: bool,
     scratch: Pointer,
 ) -> None:
-    units, lanes = scratch, at(scratch, _STRIP)
+    units, totals = scratch, at(scratch, _STRIP)
+    _strip_totals(x, start, length, stride, count, kind, None, totals)
+    plain = True
     for offset in range(0, count, WIDTH):
         store(units, offset, splat(1.0))
-    if rescale:
-        _strip_totals(x, start, length, stride, count, _MAX, units, lanes)
+        plain &= _are_plain(load_some(totals, offset, count - offset, 1.0))
+    if rescale and not plain:
+        _strip_totals(x, start, length, stride, count, _MAX, units, totals)
         for offset in range(0, count, WIDTH):
-            store(units, offset, _unit(load(lanes, offset)))
-    _strip_totals(x, start, length, stride, count, kind, units, lanes)
+            store(units, offset, _unit(load(totals, offset)))
+    if not plain:
+        _strip_totals(x, start, length, stride, count, kind, units, totals)
     for offset in range(0, count, WIDTH):
-        store(lanes, offset, _factor(load(lanes, offset), kind, out))
+        store(totals, offset, _factor(load(totals, offset), kind, out))
     for feature in range(length):
         for offset in range(0, count, WIDTH):
             index = start + feature * stride + offset
-            prefetch(out, index + 2 * stride)
-            values = _read(x, index, count - offset) * load(units, offset)
-            _write(out, index, count - offset, values, load(lanes, offset))
+            prefetch(x, index + stride)
+            prefetch(out, index + stride)
+            values = _read(x, index, count - offset)
+            values = values * load(units, offset) if x.itemsize == 8 else values
+            _write(out, index, count - offset, values, load(totals, offset))
 
 
 @kernel

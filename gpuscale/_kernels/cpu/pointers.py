@@ -22,8 +22,7 @@ Record: TypeAlias = Any
 
 INT, FLOAT = types.int64, types.float64
 INTS, FLOATS = types.CPointer(INT), types.CPointer(FLOAT)
-INT16S, FLOAT32S = types.CPointer(types.int16), types.CPointer(types.float32)
-INT32S = types.CPointer(types.int32)
+WORDS, FLOAT32S = types.CPointer(types.int32), types.CPointer(types.float32)
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -45,16 +44,6 @@ def at(_: Any, memory: Any, index: Any) -> Any:
         return builder.gep(start_of(context, builder, memory, arguments[0]), [arguments[1]])
 
     return types.CPointer(memory.dtype)(memory, INT), generate
-
-
-@intrinsic
-def as_pairs(_: Any, memory: Any) -> Any:
-    """A pointer to 16-bit values, as one that moves two at a time."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(INT32S))
-
-    return INT32S(INT16S), generate
 
 
 @intrinsic

@@ -14,7 +14,20 @@ from ..metrics import Metric
 from . import elements
 from .jit import inlined, routine
 from .pointers import FLOAT, FLOATS, INT, INTS, Packed, Pointer, Record, Struct, at, prefetch
-from .simd import VECTOR, WIDTH, absolute, load, load_some, max_of, maximum, padded, splat, store, sum_of
+from .simd import (
+    VECTOR,
+    WIDTH,
+    absolute,
+    load,
+    load_some,
+    max_of,
+    maximum,
+    padded,
+    splat,
+    store,
+    sum_of,
+    transpose,
+)
 
 FORMULAS = (
     *("euclidean", "sqeuclidean", "manhattan", "chebyshev", "inner_product"),
@@ -134,8 +147,10 @@ def read_column(X: Record, column: int, rows: Pointer, count: int, out: Pointer)
 
 @inlined
 def prefetch_row(X: Record, row: int) -> None:
-    for offset in range(0, min(X.features * X.column_stride, 1024), 64):
+    offset, end = 0, min(X.features * X.column_stride, 2048)
+    while offset < end:
         prefetch(X.address, row * X.row_stride + offset)
+        offset += 64
 
 
 @routine
@@ -181,21 +196,58 @@ def prepare(X: Record, row: int, out: Pointer) -> None:
 
 
 @routine
+def _on_globe(latitude: float, longitude: float) -> tuple[float, float, float]:
+    ring = math.cos(latitude)
+    return ring * math.cos(longitude), ring * math.sin(longitude), math.sin(latitude)
+
+
+@inlined
 def embed(X: Record, row: int, out: Pointer) -> None:
     prepare(X, row, out)
     if X.formula == HAVERSINE:
-        ring = math.cos(out[0])
-        out[0], out[1], out[2] = ring * math.cos(out[1]), ring * math.sin(out[1]), math.sin(out[0])
+        out[0], out[1], out[2] = _on_globe(out[0], out[1])
+
+
+@inlined
+def to_block(rows: Pointer, width: int, block: Pointer) -> None:
+    """Eight consecutive rows, as one vector for each feature."""
+    for offset in range(0, width, WIDTH):
+        transpose(at(rows, offset), width, at(block, offset * WIDTH))
+
+
+@inlined
+def copy_row(source: Pointer, width: int, target: Pointer) -> None:
+    for offset in range(0, width, WIDTH):
+        store(target, offset, load(source, offset))
 
 
 @routine
 def gather_block(X: Record, rows: Pointer, count: int, spare: Pointer, block: Pointer) -> None:
-    """Up to eight prepared rows, as one vector for each feature. Unused lanes are zero."""
-    if count < WIDTH:
-        for feature in range(X.features):
+    """Up to eight prepared rows, as one vector for each padded feature. Spare lanes repeat the first row.
+
+    `spare` has as much room as the block.
+    """
+    count = min(count, WIDTH)
+    if X.features <= 6 and X.formula < COSINE:  # fewer reads, and nothing to transpose
+        for feature in range(WIDTH):
             store(block, feature * WIDTH, splat(0.0))
-    for lane in range(min(count, WIDTH)):
-        prepare(X, rows[lane], spare)
-        target = at(block, lane)
         for feature in range(X.features):
-            target[feature * WIDTH] = spare[feature]
+            read_column(X, feature, rows, count, at(block, feature * WIDTH))
+            for lane in range(count, WIDTH):
+                block[feature * WIDTH + lane] = block[feature * WIDTH]
+        return
+    for lane in range(count):
+        prepare(X, rows[lane], at(spare, lane * X.padded))
+    for lane in range(count, WIDTH):
+        copy_row(spare, X.padded, at(spare, lane * X.padded))
+    to_block(spare, X.padded, block)
+
+
+@inlined
+def embed_block(X: Record, block: Pointer) -> None:
+    """From prepared rows to embedded ones, as `embed` does."""
+    if X.formula == HAVERSINE:
+        for lane in range(WIDTH):
+            block[lane], block[WIDTH + lane], block[2 * WIDTH + lane] = _on_globe(
+                block[lane], block[WIDTH + lane]
+            )

@@ -1,6 +1,8 @@
-"""The CPU search: a tree of 16-bit leaves, screened, re-ranked and proven in one kernel."""
+"""The CPU search: a tree of 8-bit or 16-bit leaves, screened, re-ranked and proven in one kernel."""
 
+from collections.abc import Callable
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +18,17 @@ from .pointers import Packed, at
 from .rows import FORMULAS, as_matrix, is_readable
 from .simd import WIDTH, padded
 from .sorting import sort_pairs
-from .tile import PANEL_ROWS, QUERIES
+from .tile import HAS_BYTE_PRODUCT, PANEL_ROWS, QUERIES
 from .traversal import find_homes, search
 
 # Few features let boxes exclude most leaves, so leaves are small. With many, a leaf only has to outweigh
 # rounding each query for it.
 _LEAF_SIZES = {4: 128, 6: 256, 12: 512, 24: 2048}
 _LARGEST_LEAF = 4096
+_FEWEST_COARSE = 13  # features; with fewer, boxes do more than narrower integers
+_MOST_TRACKED = 32  # keeping k bounds sorted takes time in k
+_MOST_SLOTS = 510
+_CACHED = 2**23  # bytes of a job's slots
 _JOB_WORK = 1e10  # queries x rows x features in one call of the kernel: a fraction of a second
 _THREAD_WORK = 2e6  # less than this does not pay for waking a thread
 
@@ -31,50 +37,85 @@ def screen(X: Array, metric: Metric, largest: float) -> "CpuScreen":
     return CpuScreen(X, metric) if metric.name in FORMULAS and is_readable(X) else NotImplemented
 
 
+def _coarse_allowance(n_rows: int, n_features: int) -> int:
+    """The exact distances for each query that 8 bits pay for, against 16. It is 0 if they gain too little."""
+    cycles_saved, cycles_each = n_rows * n_features / 50, 1.5 * n_features + 100
+    allowance = int(cycles_saved / cycles_each)
+    return allowance if allowance >= 24 and n_features >= _FEWEST_COARSE else 0
+
+
 class CpuScreen:
     family = "cpu"
 
     def __init__(self, X: Array, metric: Metric) -> None:
-        self._X, self._metric = X, metric
-        self.speed = 6e10 if metric.geometry else 2e9
+        self.X, self.metric = X, metric
         n_rows, n_features = X.shape
         leaf_size = next((size for most, size in _LEAF_SIZES.items() if n_features <= most), _LARGEST_LEAF)
-        self._rows = as_matrix(X, metric)
-        self._tree = tree.grow(self._rows, n_rows, n_features, leaf_size)
-        self._index = panels.pack(self._rows, self._tree, n_features, metric)
+        self.speed = (6e10 if metric.geometry else 2e9) * (max(1, n_rows / 2**14) if n_features <= 4 else 1)
+        self.rows = as_matrix(X, metric)
+        self.tree = tree.grow(self.rows, n_rows, n_features, leaf_size if n_rows > 512 else n_rows)
+        suited = HAS_BYTE_PRODUCT and metric.geometry in ("euclidean", "dot")
+        self._allowance = _coarse_allowance(n_rows, n_features) if suited else 0
+        self._too_coarse: set[int] = set()  # the values of k that ran out of allowance
+        self._indexes: dict[bool, Packed] = {}
+        self.index(coarse=self._allowance > 0)
+
+    def index(self, coarse: bool) -> Packed:
+        if coarse not in self._indexes:
+            self._indexes[coarse] = panels.pack(self.rows, self.tree, self.X.shape[1], self.metric, coarse)
+        return self._indexes[coarse]
 
     def batch_limit(self, k: int) -> int:
-        return max(1, budget(self._X) // (64 * k + 128))
+        return max(1, budget(self.X) // (64 * k + 128))
+
+    def _run(
+        self, queries: Array, k: int, work: Callable[["_Plan", slice, int], Any]
+    ) -> tuple["_Plan", list[Any]]:
+        """work(plan, chunk, part) for every chunk and part. It gives None if 8 bits proved too coarse."""
+        coarse = self._allowance > k and k not in self._too_coarse
+        plan = _Plan(self, queries, k, self._allowance + 3 * k if coarse else None)
+
+        def attempt(item: tuple[slice, int]) -> Any:
+            found = None if coarse and k in self._too_coarse else work(plan, *item)
+            if found is None:
+                self._too_coarse.add(k)
+            return found
+
+        found = threads.each(attempt, list(product(plan.chunks, range(len(plan.parts)))))
+        return self._run(queries, k, work) if any(each is None for each in found) else (plan, found)
 
     def nearest(self, queries: Array, k: int, effort: int) -> Attempt:
-        plan = _Plan(self, queries, k)
-        shape = (len(plan.parts), len(queries), k)
-        distances, rows = np.empty(shape), np.empty(shape, np.int64)
+        def new_answer() -> tuple[Array, Array]:
+            return np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
 
-        def run(item: tuple[slice, int]) -> None:
-            chunk, part = item
-            job = plan.job(chunk, part, 0.0, distances[part], rows[part], rows, 0)
-            search(job.address)
+        whole = new_answer()
 
-        threads.each(run, list(product(plan.chunks, range(len(plan.parts)))))
+        def work(plan: _Plan, chunk: slice, part: int) -> tuple[Array, Array] | None:
+            answer = new_answer() if part else whole  # rows are only parted when there is a single chunk
+            job = plan.job(chunk, part, 0.0, *answer, whole[1], 0)
+            return answer if search(job.address) >= 0 else None
+
+        plan, found = self._run(queries, k, work)
         if len(plan.parts) == 1:
-            return Attempt(distances[0], rows[0], None)
-        return Attempt(*rank(np.hstack(list(distances)), np.hstack(list(rows)), k), None)
+            return Attempt(*whole, None)
+        distances, rows = map(np.hstack, zip(*found, strict=True))
+        return Attempt(*rank(distances, rows, k), None)
 
     def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
-        plan = _Plan(self, queries, 0)
         expected = [2**16]
 
-        def run(item: tuple[slice, int]) -> tuple[Array, Array, Array]:
+        def work(plan: _Plan, chunk: slice, part: int) -> tuple[Array, Array, Array] | None:
             while True:
                 room = 2 * max(expected)
                 distances, rows, askers = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
-                job = plan.job(*item, radius, distances, rows, askers, room)
+                job = plan.job(chunk, part, radius, distances, rows, askers, room)
                 expected.append(count := search(job.address))
+                if count < 0:
+                    return None
                 if count <= room:
                     return distances[:count].copy(), rows[:count].copy(), askers[:count].copy()
 
-        found = threads.each(run, list(product(plan.chunks, range(len(plan.parts)))))
+        plan, found = self._run(queries, 0, work)
         counts = np.zeros(len(queries), np.int64)
         for _, _, askers in found:
             _count(askers, counts)
@@ -82,8 +123,8 @@ class CpuScreen:
         distances, rows = np.empty(counts.sum()), np.empty(counts.sum(), np.int64)
 
         def arrange(chunk: int) -> None:
-            for part in found[chunk * len(plan.parts) : (chunk + 1) * len(plan.parts)]:
-                _scatter(*part, ends, distances, rows)
+            for some_distances, some_rows, askers in found[chunk * len(plan.parts) :][: len(plan.parts)]:
+                _scatter(some_distances, some_rows, askers, ends, distances, rows)
             numbers = plan.numbers[plan.chunks[chunk]]
             _sort_each(
                 numbers, ends, counts, by_distance, distances, rows, *_spares(int(counts[numbers].max()))
@@ -100,51 +141,60 @@ def _spares(count: int) -> tuple[Array, Array, Array]:
 class _Plan:
     """How one batch is shared out: chunks of nearby queries and, if those are too few, parts of the rows."""
 
-    def __init__(self, screen: CpuScreen, queries: Array, k: int) -> None:
-        X, self._screen, self._k = screen._X, screen, k
-        queries = queries if is_readable(queries) else queries.astype(np.float32)
-        self._queries = as_matrix(queries, screen._metric)
-        self._width, self._capacity = padded(X.shape[1]), padded(2 * k + 32)
-        self._depth = len(screen._tree.levels) + 2
-        n_queries, n_rows = len(queries), len(X)
-        homes = np.empty(n_queries, np.int64)
-
-        def locate(span: slice) -> None:
-            find_homes(
-                screen._index.address,
-                self._queries.address,
-                k,
-                span.start,
-                span.stop,
-                homes,
-                np.empty(self._width),
-            )
-
-        threads.each(locate, spans(n_queries, 2**20 // (self._width + 64)))
-        self.numbers = np.argsort(screen._tree.start[homes]) if n_queries > 1 else np.zeros(1, np.int64)
-        self._homes = homes[self.numbers]
-        work = n_rows * (X.shape[1] + 8) * 6e10 / screen.speed
-        workers = int(min(threads.count(), 1 + n_queries * (work + 5e4 * k) // _THREAD_WORK))
-        slot_bytes = 8 * k + 16 * self._capacity + 10 * self._width + 8 * self._depth
-        most = min(512, max(8 * QUERIES, _JOB_WORK // work), max(1, budget(X) // (2 * workers * slot_bytes)))
-        n_parts = (
-            workers
-            if n_queries < 2 * QUERIES * workers and work > _THREAD_WORK and 8 * k * workers < n_rows
-            else 1
+    def __init__(self, screen: CpuScreen, queries: Array, k: int, allowance: int | None) -> None:
+        """`allowance` is for each query, and None asks for 16 bits."""
+        self._screen, self._k, self._allowance = screen, k, allowance
+        self._index = screen.index(coarse=allowance is not None)
+        self._queries = as_matrix(
+            queries if is_readable(queries) else queries.astype(np.float32), screen.metric
         )
-        sharers = workers // n_parts
-        n_chunks = -(-n_queries // int(most))
+        n_queries, (n_rows, n_features) = len(queries), screen.X.shape
+        self._width, self._depth = padded(n_features), len(screen.tree.levels) + 2
+        self._tracked = padded(k) if k <= _MOST_TRACKED else 0
+        # The wider bounds of 8 bits leave more rows waiting, and the more so with many features.
+        self._capacity = padded(2 * k + 48 if allowance is None else min(48, 5 + n_features // 20) * k + 128)
+        self._order_queries(n_queries)
+        work = n_rows * (n_features + 8) * (1 if screen.metric.geometry else 30)
+        workers = int(min(threads.count(), 1 + n_queries * (work + 5e3 * k) // _THREAD_WORK))
+        slot_bytes = 8 * self._tracked + 24 * self._capacity + 10 * self._width + 8 * self._depth
+        most = int(
+            min(
+                _MOST_SLOTS,
+                max(16 * QUERIES, min(_JOB_WORK // work, _CACHED // slot_bytes)),
+                budget(screen.X) // (2 * workers * slot_bytes) or 1,
+            )
+        )
+        few = (
+            n_queries <= min(most, 2 * QUERIES * workers) and work > _THREAD_WORK and 8 * k * workers < n_rows
+        )
+        n_parts, sharers = (workers, 1) if few else (1, workers)
+        n_chunks = -(-n_queries // most)
         size = -(-n_queries // (n_chunks + -n_chunks % sharers))
         self.chunks = spans(n_queries, size + -size % QUERIES if size > QUERIES else size)
         self.parts = list(pairwise(n_rows * part // n_parts for part in range(n_parts + 1)))
+
+    def _order_queries(self, count: int) -> None:
+        grown, homes = self._screen.tree, np.empty(count, np.int64)
+
+        def locate(span: slice) -> None:
+            spare = np.empty(self._width)
+            find_homes(
+                self._index.address, self._queries.address, self._k, span.start, span.stop, homes, spare
+            )
+
+        threads.each(locate, spans(count, 2**20 // (self._width + 64)))
+        places = grown.start[homes] >> max(0, len(grown.order).bit_length() - 16)
+        self.numbers = np.argsort(places.astype(np.uint16), kind="stable")  # 16 bits get a radix sort
+        self._homes = homes[self.numbers]
 
     def job(
         self, chunk: slice, part: int, radius: float, distances: Array, rows: Array, askers: Array, room: int
     ) -> Packed:
         slots, width, capacity = chunk.stop - chunk.start, self._width, self._capacity
+        groups = -(-slots // QUERIES)
         return Job.pack(
-            index=self._screen._index,
-            rows=self._screen._rows,
+            index=self._index,
+            rows=self._screen.rows,
             queries=self._queries,
             numbers=self.numbers[chunk],
             homes=self._homes[chunk],
@@ -158,22 +208,27 @@ class _Plan:
             out_queries=askers,
             room=room,
             n_out=0,
+            # A few odd queries must not condemn the coarse index for all that follow.
+            allowance=2**62 if self._allowance is None else self._allowance * max(slots, 16),
+            tracked=self._tracked,
+            bounds=slots * self._tracked,
             capacity=capacity,
-            heaps=slots * (self._k + 1),
-            lowers=slots * capacity,
-            held=slots * capacity,
+            **dict.fromkeys(("held", "lowers", "uppers"), slots * capacity),
+            **dict.fromkeys(("n_exact", "n_held", "review_at", "ceilings"), slots),
+            **dict.fromkeys(("bases", "slacks"), groups * WIDTH),
             embedded=slots * width,
-            rounded=slots * width,
-            **dict.fromkeys(("n_held", "ceilings", "bases", "slacks", "factors", "limits"), slots),
+            group_words=WIDTH * width // 2,
+            rounded=groups * WIDTH * width // 2,
+            terms=groups * 3 * WIDTH,
             active=slots * self._depth,
             stack=6 * self._depth,
             scores=QUERIES * PANEL_ROWS,
             hits=QUERIES,
-            query=width,
-            spare=2 * width,
+            query=2 * width,
+            spare=WIDTH * width,
             block=2 * WIDTH * width,
-            spare_keys=capacity,
-            spare_rows=capacity,
+            spare_keys=2 * capacity,
+            spare_rows=2 * capacity,
         )
 
 

@@ -13,7 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .elements import DOUBLE, name_of, narrow, stored_as, widen
-from .pointers import FLOAT, INT, call, start_of
+from .pointers import FLOAT, FLOATS, INT, call, start_of
 
 Lanes: TypeAlias = Any
 WIDTH = 8
@@ -92,6 +92,11 @@ def _bits_at_most(builder: Any, a: Any, b: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(WIDTH)), ir.IntType(64))
 
 
+def _shuffled(builder: Any, order: list[int], a: Any, b: Any = None) -> Any:
+    return builder.shuffle_vector(a, b or a, ir.VectorType(I32, len(order))(order))
+
+
+_ROUNDER = VECTOR(1.5 * 2.0**52)
 _UNARY, _BINARY = LANES(LANES), LANES(LANES, LANES)
 splat = _operation(LANES(FLOAT), broadcast)
 absolute = _operation(_UNARY, lambda builder, a: call(builder, "llvm.fabs.v8f64", VECTOR, a))
@@ -99,6 +104,13 @@ root = _operation(_UNARY, lambda builder, a: call(builder, "llvm.sqrt.v8f64", VE
 sine = _operation(_UNARY, lambda builder, a: call(builder, "llvm.sin.v8f64", VECTOR, a))
 cosine = _operation(_UNARY, lambda builder, a: call(builder, "llvm.cos.v8f64", VECTOR, a))
 power = _operation(_BINARY, lambda builder, a, b: call(builder, "llvm.pow.v8f64", VECTOR, a, b))
+nearest = _operation(_UNARY, lambda builder, a: builder.fsub(builder.fadd(a, _ROUNDER), _ROUNDER))
+# shift_in(a, b) is the last lane of a, and then all but the last of b.
+shift_in = _operation(_BINARY, lambda builder, a, b: _shuffled(builder, list(range(7, 15)), a, b))
+multiply_add = _operation(
+    LANES(*[LANES] * 3), lambda b, *terms: call(b, "llvm.fmuladd.v8f64", VECTOR, *terms)
+)
+as_float32 = _operation(_UNARY, lambda builder, a: widen(builder, narrow(builder, a, "float32"), "float32"))
 # These two give their second argument where either is NaN.
 minimum = _operation(_BINARY, _minimum)
 maximum = _operation(_BINARY, _maximum)
@@ -108,6 +120,7 @@ if_number = _operation(LANES(*[LANES] * 3), lambda b, x, *ways: b.select(b.fcmp_
 # A bit for each lane where a <= b.
 at_most = _operation(INT(LANES, LANES), _bits_at_most)
 lowest_bit = _operation(INT(INT), lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
+bit_count = _operation(INT(INT), lambda builder, bits: builder.ctpop(bits))
 sum_of = _halving(lambda builder, a, b: builder.fadd(a, b))
 min_of = _halving(_minimum)
 max_of = _halving(_maximum)
@@ -152,13 +165,22 @@ def load_some(_: Any, memory: Any, index: Any, count: Any, rest: Any) -> Any:
     return LANES(memory, INT, INT, FLOAT), generate
 
 
+class _VolatileStore(ir.StoreInstr):
+    """LLVM would turn a stored minimum into a masked store, which is ten times slower on AMD processors."""
+
+    def descr(self, lines: list[str]) -> None:
+        super().descr(lines)
+        lines[-1] = lines[-1].replace("store", "store volatile", 1)
+
+
 @intrinsic
 def store(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
     """Rounds the lanes into memory[index : index + 8]."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, _ = _vector_at(context, builder, memory, *arguments[:2])
-        builder.store(narrow(builder, arguments[2], name_of(memory.dtype)), address, align=1)
+        values = narrow(builder, arguments[2], name_of(memory.dtype))
+        builder.store(values, address, align=1).__class__ = _VolatileStore
 
     return types.void(memory, INT, LANES), generate
 
@@ -174,6 +196,46 @@ def store_some(_: Any, memory: Any, index: Any, count: Any, lanes: Any) -> Any:
         call(builder, name, ir.VoidType(), stored, address, I32(1), _first(builder, arguments[2]))
 
     return types.void(memory, INT, INT, LANES), generate
+
+
+@intrinsic
+def store_words(_: Any, memory: Any, index: Any, lanes: Any, flipped: Any) -> Any:
+    """Stores whole numbers as 32-bit integers, with some of their bits flipped."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, kind = _vector_at(context, builder, memory, *arguments[:2])
+        mask = broadcast(builder, builder.trunc(arguments[3], I32))
+        builder.store(builder.xor(builder.fptosi(arguments[2], kind), mask), address, align=4)
+
+    return types.void(memory, INT, LANES, INT), generate
+
+
+@intrinsic
+def transpose(_: Any, source: Any, pitch: Any, target: Any) -> Any:
+    """target[8 * j + i] = source[pitch * i + j], for eight values of i and of j."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, pitch, target = arguments
+        four = ir.VectorType(DOUBLE, 4)
+
+        def cell(memory: Any, *offsets: Any) -> Any:
+            for offset in offsets:
+                memory = builder.gep(memory, [pitch.type(offset) if isinstance(offset, int) else offset])
+            return builder.bitcast(memory, four.as_pointer())
+
+        for top, left in ((0, 0), (4, 0), (0, 4), (4, 4)):
+            rows = [
+                builder.load(cell(source, builder.mul(pitch, pitch.type(top + i)), left), align=8)
+                for i in range(4)
+            ]
+            mixed = [
+                _shuffled(builder, [j, j + 4, j + 2, j + 6], *rows[i : i + 2]) for j in (0, 1) for i in (0, 2)
+            ]
+            for j in range(4):
+                column = _shuffled(builder, [2, 3, 6, 7] if j > 1 else [0, 1, 4, 5], *mixed[j % 2 * 2 :][:2])
+                builder.store(column, cell(target, WIDTH * (left + j) + top), align=8)
+
+    return types.void(FLOATS, INT, FLOATS), generate
 
 
 def padded(count: int) -> int:

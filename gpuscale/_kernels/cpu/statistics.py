@@ -15,6 +15,7 @@ from .pointers import Pointer, at, prefetch
 from .simd import (
     WIDTH,
     Lanes,
+    at_most,
     if_less,
     if_number,
     load,
@@ -31,7 +32,7 @@ from .simd import (
 
 Sums: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes, Lanes]  # weight, first, second, low, high
 
-_ROWS = 8  # rows added in registers between visits to the running sums
+_ROWS = 32  # rows added in registers between visits to the running sums
 _WIDEST = 2048  # columns whose running sums stay in cache
 _PART_SAMPLES = 4096
 
@@ -82,8 +83,19 @@ def _dense_sums(view: Dense, weights: Array | None) -> Array:
 
 
 @inlined
+def _read(x: Array, index: int, left: int) -> Lanes:
+    return load(x, index) if left >= WIDTH else load_some(x, index, left, np.nan)
+
+
+@inlined
 def _nothing() -> Sums:
     return splat(0.0), splat(0.0), splat(0.0), splat(np.inf), splat(-np.inf)
+
+
+@inlined
+def _load_sums(cell: Pointer, pitch: int) -> Sums:
+    weight, first, second = load(cell, 0), load(cell, pitch), load(cell, 2 * pitch)
+    return weight, first, second, load(cell, 3 * pitch), load(cell, 4 * pitch)
 
 
 @inlined
@@ -99,6 +111,26 @@ def _add(sums: Sums, values: Lanes, anchor: Lanes, weight: Lanes, weights: Any) 
         sums[2] + weighted * deviation,
         minimum(values, sums[3]),
         maximum(values, sums[4]),
+    )
+
+
+@inlined
+def _add_plain(sums: Sums, values: Lanes, anchor: Lanes) -> Sums:
+    """`_add` at half the cost, with no weight, for values that are taken to be present."""
+    deviation = values - anchor
+    squares = sums[2] + deviation * deviation
+    return sums[0], sums[1] + deviation, squares, minimum(values, sums[3]), maximum(values, sums[4])
+
+
+@inlined
+def _counted(sums: Sums, count: int) -> tuple[bool, Sums]:
+    """Whether `_add_plain` met no NaN, and its sums with their weight."""
+    return at_most(sums[2], splat(np.inf)) == 2**WIDTH - 1, (
+        sums[0] + splat(count),
+        sums[1],
+        sums[2],
+        sums[3],
+        sums[4],
     )
 
 
@@ -123,24 +155,25 @@ def _add_rows(
     x: Array, weights: Any, start: int, stride: int, n_rows: int, width: int, running: Pointer, pitch: int
 ) -> None:
     """`running` has six rows, `pitch` apart: the five sums of each column, and its anchor."""
+    ahead = 2 * _ROWS * stride if width < 512 else 64
+    hopeful = weights is None  # until the first NaN
     for first in range(0, n_rows, _ROWS):
         for column in range(0, width, WIDTH):
-            cell = at(running, column)
-            sums = (
-                load(cell, 0),
-                load(cell, pitch),
-                load(cell, 2 * pitch),
-                load(cell, 3 * pitch),
-                load(cell, 4 * pitch),
-            )
-            anchor = load(cell, 5 * pitch)
-            for row in range(first, min(first + _ROWS, n_rows)):
-                index = start + row * stride + column
-                prefetch(x, index + (2 * _ROWS * stride if width < 512 else 64))
-                values = (
-                    load(x, index) if column + WIDTH <= width else load_some(x, index, width - column, np.nan)
-                )
-                weight = splat(1.0) if weights is None else splat(weights[start // stride + row])
+            cell, index = at(running, column), start + first * stride + column
+            sums = tried = _load_sums(cell, pitch)
+            anchor, done = load(cell, 5 * pitch), False
+            if hopeful and first + _ROWS <= n_rows and column + WIDTH <= width:
+                for row in range(_ROWS):
+                    prefetch(x, index + row * stride + ahead)
+                    tried = _add_plain(tried, load(x, index + row * stride), anchor)
+                done, tried = _counted(tried, _ROWS)
+                hopeful = done
+            if done:
+                sums = tried
+            for row in range(0 if done else min(_ROWS, n_rows - first)):
+                prefetch(x, index + row * stride + ahead)
+                values = _read(x, index + row * stride, width - column)
+                weight = splat(1.0) if weights is None else splat(weights[start // stride + first + row])
                 sums = _add(sums, values, anchor, weight, weights)
             store(cell, 0, sums[0])
             store(cell, pitch, sums[1])
@@ -151,10 +184,19 @@ def _add_rows(
 
 @routine
 def _add_run(x: Array, weights: Any, start: int, first: int, last: int, anchor: Lanes, sums: Sums) -> Sums:
+    while weights is None and last - first >= WIDTH:  # until the first NaN
+        tried, count = sums, min(64, (last - first) // WIDTH)
+        for step in range(count):
+            prefetch(x, start + first + step * WIDTH + 512)
+            tried = _add_plain(tried, load(x, start + first + step * WIDTH), anchor)
+        done, tried = _counted(tried, count)
+        if not done:
+            break
+        sums, first = tried, first + count * WIDTH
     for position in range(first, last, WIDTH):
         left = last - position
         prefetch(x, start + position + 512)
-        values = load(x, start + position) if left >= WIDTH else load_some(x, start + position, left, np.nan)
+        values = _read(x, start + position, left)
         weight = splat(1.0) if weights is None else load_some(weights, position, min(left, WIDTH), 0.0)
         sums = _add(sums, values, anchor, weight, weights)
     return sums

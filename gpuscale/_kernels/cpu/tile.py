@@ -1,6 +1,6 @@
-"""The inner loop: 16-bit scores of a few queries against panels of rows, held in registers.
+"""The inner loop: integer scores of a few queries against panels of rows, held in registers.
 
-A panel is laid out as [pair of features][row][2], so one vector holds a pair for each of its rows.
+A panel is laid out as [word][row], where a 32-bit word holds two 16-bit features or four 8-bit ones.
 """
 
 from collections.abc import Callable
@@ -11,13 +11,18 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from .jit import VECTOR_BYTES
-from .pointers import FLOAT32S, INT, INT16S, INTS, call
-from .simd import I32, broadcast
+from .pointers import FLOAT32S, INT, INTS, WORDS, call
+from .simd import I32, WIDTH, broadcast
 
 _LANES = VECTOR_BYTES // 4
 _VECTORS = 2
 PANEL_ROWS = _LANES * _VECTORS
-QUERIES = 8 if VECTOR_BYTES == 64 else 5  # their sums, two vectors of rows and a query fill the registers
+QUERIES = 8 if VECTOR_BYTES == 64 else 6  # their sums, two vectors of rows and a query fill the registers
+CHUNK = 64  # 8-bit features whose products are summed in 16 bits
+# No generic IR reliably becomes these, so other processors keep to 16 bits.
+HAS_BYTE_PRODUCT = VECTOR_BYTES >= 32
+_BYTE_PRODUCT = "llvm.x86.avx512.pmaddubs.w.512" if VECTOR_BYTES == 64 else "llvm.x86.avx2.pmadd.ub.sw"
+_PAIR_PRODUCT = "llvm.x86.avx512.pmaddw.d.512" if VECTOR_BYTES == 64 else "llvm.x86.avx2.pmadd.wd"
 
 _I64 = ir.IntType(64)
 _SUMS, _SCORES = ir.VectorType(I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
@@ -41,112 +46,186 @@ def _add_products(builder: Any, sums: Any, query: Any, rows: Any) -> Any:
     return builder.add(sums, _multiply_pairs(builder, query, rows))
 
 
+def _add_byte_products(builder: Any, sums: Any, query: Any, rows: Any) -> Any:
+    """The sums wrap around on the way, and only their final values have to fit."""
+    octets = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
+    return builder.add(
+        sums, call(builder, _BYTE_PRODUCT, _PAIRS, *(builder.bitcast(each, octets) for each in (rows, query)))
+    )
+
+
 def _add_minima(builder: Any, sums: Any, query: Any, rows: Any) -> Any:
     """|q - x| = q + x - 2 min(q, x), and the sums of q and of x are known beforehand."""
     return builder.add(sums, _multiply_pairs(builder, _pairwise(builder, "smin", query, rows), _PAIRS(-2)))
 
 
 def _keep_largest(builder: Any, largest: Any, query: Any, rows: Any) -> Any:
-    sizes = _pairwise(builder, "abs", builder.sub(query, rows), cgutils.false_bit)
-    return builder.bitcast(_pairwise(builder, "smax", builder.bitcast(largest, _PAIRS), sizes), _SUMS)
+    return _pairwise(
+        builder, "smax", largest, _pairwise(builder, "abs", builder.sub(query, rows), cgutils.false_bit)
+    )
 
 
-def _larger_of_pair(builder: Any, largest: Any) -> Any:
-    halves = _halves(builder, builder.sext(builder.bitcast(largest, _PAIRS), _WIDE))
-    return call(builder, f"llvm.smax.v{_LANES}i32", _SUMS, *halves)
+def _no_unrolling(module: Any) -> Any:
+    rule = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
+    loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+    loop.operands = (loop, rule)  # LLVM knows a loop's node by its reference to itself
+    return loop
 
 
-def _scanner(height: int, step: Callable[..., Any], finish: Callable[..., Any] | None = None) -> Any:
-    cells = [(i, j) for i in range(height) for j in range(_VECTORS)]
+class _Tile:
+    """Writes the code that scans panels for `height` queries."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        queries, pitch, factors, limits, panels, biases, n_pairs, first, last, scores, hits = arguments
+    def __init__(self, builder: Any, height: int, arguments: Any) -> None:
+        self.builder, self.height = builder, height
+        self.queries, self.terms, self.panels, self.biases, self.steps, self.n_words = arguments[:6]
+        self.first, self.last, self.scores, self.hits = arguments[6:]
+        self.cells = [(i, j) for i in range(height) for j in range(_VECTORS)]
 
-        def read(memory: Any, index: Any, kind: Any) -> Any:
-            address = builder.gep(memory, [_I64(index) if isinstance(index, int) else index])
-            return builder.load(builder.bitcast(address, kind.as_pointer()), align=4, typ=kind)
+    def times(self, value: Any, factor: int, plus: int = 0) -> Any:
+        return self.builder.add(self.builder.mul(value, _I64(factor)), _I64(plus))
 
-        def times(value: Any, factor: int, plus: int = 0) -> Any:
-            return builder.add(builder.mul(value, _I64(factor)), _I64(plus))
+    def address(self, memory: Any, index: Any, kind: Any) -> Any:
+        cell = self.builder.gep(memory, [_I64(index) if isinstance(index, int) else index])
+        return self.builder.bitcast(cell, kind.as_pointer())
 
-        starts = [builder.gep(queries, [times(pitch, i)]) for i in range(height)]
-        stopped_at = cgutils.alloca_once_value(builder, last)
-        done = builder.append_basic_block()
-        with cgutils.for_range(builder, last, start=first) as panel:
-            values = builder.gep(panels, [times(builder.mul(panel.index, n_pairs), 2 * PANEL_ROWS)])
-            sums = {cell: cgutils.alloca_once_value(builder, _SUMS(0)) for cell in cells}
-            with cgutils.for_range(builder, n_pairs) as pair:
-                rows = [
-                    read(values, times(pair.index, 2 * PANEL_ROWS, 2 * _LANES * j), _PAIRS)
-                    for j in range(_VECTORS)
-                ]
-                for i, start in enumerate(starts):
-                    query = builder.bitcast(
-                        broadcast(builder, read(start, times(pair.index, 2), I32), _LANES), _PAIRS
-                    )
-                    for j, vector in enumerate(rows):
-                        builder.store(step(builder, builder.load(sums[i, j]), query, vector), sums[i, j])
-            bias = [
-                read(biases, times(panel.index, PANEL_ROWS, _LANES * j), _SCORES) for j in range(_VECTORS)
-            ]
-            found, under, any_under = {}, {}, ir.VectorType(cgutils.bool_t, _LANES)(0)
-            for i in range(height):
-                factor, limit = (
-                    broadcast(builder, read(each, i, _SCORES.element), _LANES) for each in (factors, limits)
+    def read(self, memory: Any, index: Any, kind: Any) -> Any:
+        return self.builder.load(self.address(memory, index, kind), align=4, typ=kind)
+
+    def word(self, number: Any, i: int) -> Any:
+        word = self.read(self.queries, self.times(number, WIDTH, i), I32)
+        return self.builder.bitcast(broadcast(self.builder, word, _LANES), _PAIRS)
+
+    def accumulate(
+        self, step: Callable[..., Any], starts: list[Any], panel: Any, first: Any, last: Any
+    ) -> list[Any]:
+        """Runs `step` over some words, from each query's start. Returns a sum for each cell."""
+        builder = self.builder
+        values = builder.gep(self.panels, [self.times(builder.mul(panel, self.n_words), PANEL_ROWS)])
+        sums = [cgutils.alloca_once_value(builder, starts[i]) for i, _ in self.cells]
+        builder.assume(builder.icmp_signed("<", first, last))
+        with cgutils.for_range(builder, last, start=first) as word:
+            offsets = (self.times(word.index, PANEL_ROWS, _LANES * j) for j in range(_VECTORS))
+            rows = [self.read(values, offset, _PAIRS) for offset in offsets]
+            for i in range(self.height):
+                part = self.word(word.index, i)
+                for total, vector in zip(sums[i * _VECTORS :], rows, strict=False):
+                    builder.store(step(builder, builder.load(total), part, vector), total)
+            body = builder.block
+        # Unrolled, its remainders would cost more than short rows take.
+        body.terminator.set_metadata("llvm.loop", _no_unrolling(builder.module))
+        return list(map(builder.load, sums))
+
+    def products(self, panel: Any) -> list[Any]:
+        return self.accumulate(_add_products, [_SUMS(0)] * self.height, panel, _I64(0), self.n_words)
+
+    def minima(self, panel: Any) -> list[Any]:
+        return self.accumulate(_add_minima, [_SUMS(0)] * self.height, panel, _I64(0), self.n_words)
+
+    def largest(self, panel: Any) -> list[Any]:
+        found = self.accumulate(_keep_largest, [_PAIRS(0)] * self.height, panel, _I64(0), self.n_words)
+        halves = (_halves(self.builder, self.builder.sext(each, _WIDE)) for each in found)
+        return [call(self.builder, f"llvm.smax.v{_LANES}i32", _SUMS, *pair) for pair in halves]
+
+    def chunk(self, panel: Any, number: Any = None) -> list[Any]:
+        builder, number = self.builder, number or _I64(0)
+        first = self.times(number, CHUNK // 4)
+        last = call(builder, "llvm.smin.i64", _I64, builder.add(first, _I64(CHUNK // 4)), self.n_words)
+        starts = [self.word(builder.add(self.n_words, number), i) for i in range(self.height)]
+        found = self.accumulate(_add_byte_products, starts, panel, first, last)
+        return [call(builder, _PAIR_PRODUCT, _SUMS, each, _PAIRS(1)) for each in found]
+
+    def chunks(self, panel: Any) -> list[Any]:
+        """The registers are full, so the chunks are added up in the memory of the scores."""
+        builder = self.builder
+        totals = [self.address(self.scores, cell * _LANES, _SUMS) for cell in range(len(self.cells))]
+        for total, part in zip(totals, self.chunk(panel), strict=True):
+            builder.store(part, total)
+        self.forget()
+        count = builder.sdiv(builder.add(self.n_words, _I64(CHUNK // 4 - 1)), _I64(CHUNK // 4))
+        with cgutils.for_range(builder, count, start=_I64(1)) as loop:
+            for total, part in zip(totals, self.chunk(panel, loop.index), strict=True):
+                builder.store(builder.add(builder.load(total), part), total)
+            self.forget()
+        return list(map(builder.load, totals))
+
+    def forget(self) -> None:
+        """Keeps LLVM from holding memory in registers across this point, and then spilling it."""
+        self.builder.fence("seq_cst", "singlethread")
+
+    def term(self, i: int, which: int) -> Any:
+        return broadcast(self.builder, self.read(self.terms, WIDTH * which + i, _SCORES.element), _LANES)
+
+    def scan(self, integer_sums: Callable[["_Tile", Any], list[Any]]) -> Any:
+        builder = self.builder
+        stopped_at, done = cgutils.alloca_once_value(builder, self.last), builder.append_basic_block()
+        with cgutils.for_range(builder, self.last, start=self.first) as panel:
+            sums = integer_sums(self, panel.index)
+            self.forget()
+            scores, any_under = [], ir.VectorType(cgutils.bool_t, _LANES)(0)
+            for (i, j), total in zip(self.cells, sums, strict=True):
+                bias, step = (
+                    self.read(each, self.times(panel.index, PANEL_ROWS, _LANES * j), _SCORES)
+                    for each in (self.biases, self.steps)
                 )
-                for j in range(_VECTORS):
-                    total = builder.load(sums[i, j])
-                    total = builder.sitofp(finish(builder, total) if finish else total, _SCORES)
-                    found[i, j] = call(builder, f"llvm.fmuladd.v{_LANES}f32", _SCORES, total, factor, bias[j])
-                    under[i, j] = (found[i, j], limit)
-                lower = builder.select(
-                    builder.fcmp_ordered("<", found[i, 0], found[i, 1]), found[i, 0], found[i, 1]
-                )
-                any_under = builder.or_(any_under, builder.fcmp_ordered("<=", lower, limit))
-            bits = ir.IntType(_LANES)
-            with builder.if_then(
-                builder.icmp_unsigned("!=", builder.bitcast(any_under, bits), bits(0)), likely=False
-            ):
-                for i in range(height):
-                    mask = _I64(0)
-                    for j in range(_VECTORS):
-                        target = builder.gep(scores, [_I64(i * PANEL_ROWS + j * _LANES)])
-                        builder.store(found[i, j], builder.bitcast(target, _SCORES.as_pointer()), align=4)
-                        lanes = builder.zext(
-                            builder.bitcast(builder.fcmp_ordered("<=", *under[i, j]), bits), _I64
-                        )
-                        mask = builder.or_(mask, builder.shl(lanes, _I64(j * _LANES)))
-                    builder.store(mask, builder.gep(hits, [_I64(i)]))
+                inner = self.multiply_add(builder.sitofp(total, _SCORES), self.term(i, 0), self.term(i, 1))
+                scores.append(self.multiply_add(inner, step, bias))
+                if j == _VECTORS - 1:
+                    lower = builder.select(builder.fcmp_ordered("<", *scores[-2:]), *scores[-2:])
+                    any_under = builder.or_(any_under, builder.fcmp_ordered("<=", lower, self.term(i, 2)))
+            with builder.if_then(builder.icmp_unsigned("!=", self.bits(any_under), _I64(0)), likely=False):
+                self.report(scores)
                 builder.store(panel.index, stopped_at)
                 builder.branch(done)
         builder.branch(done)
         builder.position_at_end(done)
         return builder.load(stopped_at)
 
-    @intrinsic
-    def scan(
-        _: Any,
-        queries: Any,
-        pitch: Any,
-        factors: Any,
-        limits: Any,
-        panels: Any,
-        biases: Any,
-        n_pairs: Any,
-        first: Any,
-        last: Any,
-        scores: Any,
-        hits: Any,
-    ) -> Any:
-        """The first panel in first..last where bias + factor * sum is at most a query's limit, or `last`.
+    def multiply_add(self, *operands: Any) -> Any:
+        return call(self.builder, f"llvm.fmuladd.v{_LANES}f32", _SCORES, *operands)
 
-        That panel's scores, and for each query a bit mask of its hits, are written out.
-        """
-        return INT(INT16S, INT, FLOAT32S, FLOAT32S, INT16S, FLOAT32S, INT, INT, INT, FLOAT32S, INTS), generate
+    def bits(self, flags: Any) -> Any:
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(_LANES)), _I64)
 
-    return scan
+    def report(self, scores: list[Any]) -> None:
+        self.forget()
+        builder, masks = self.builder, [_I64(0)] * -(-self.height * PANEL_ROWS // 64)
+        for cell, ((i, _), score) in enumerate(zip(self.cells, scores, strict=True)):
+            builder.store(score, self.address(self.scores, cell * _LANES, _SCORES))
+            word, shift = divmod(cell * _LANES, 64)
+            under = self.bits(builder.fcmp_ordered("<=", score, self.term(i, 2)))
+            masks[word] = builder.or_(masks[word], builder.shl(under, _I64(shift)))
+        for word, mask in enumerate(masks):
+            builder.store(mask, builder.gep(self.hits, [_I64(word)]))
 
 
-products, products_of_one = _scanner(QUERIES, _add_products), _scanner(1, _add_products)
-minima, minima_of_one = _scanner(QUERIES, _add_minima), _scanner(1, _add_minima)
-largest, largest_of_one = (_scanner(height, _keep_largest, _larger_of_pair) for height in (QUERIES, 1))
+def _scanners(integer_sums: Callable[[_Tile, Any], list[Any]]) -> list[Any]:
+    """One for a full tile of queries, and one for a single query."""
+
+    def scanner(height: int) -> Any:
+        @intrinsic
+        def scan(_: Any, arguments: Any) -> Any:
+            """Takes (queries, terms, panels, biases, steps, n_words, first, last, scores, hits).
+
+            The queries' words, and their terms (factor, minus margin, limit), come in rows of eight. Returns
+            the first panel in first..last where a score is at most its query's limit, or `last`. That panel's
+            scores are written out as [query][row], and a bit for each into `hits`.
+            """
+            kinds = (WORDS, FLOAT32S, WORDS, FLOAT32S, FLOAT32S, INT, INT, INT, FLOAT32S, INTS)
+            if tuple(arguments) != kinds:
+                return None
+
+            def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+                return _Tile(builder, height, cgutils.unpack_tuple(builder, values[0])).scan(integer_sums)
+
+            return INT(arguments), generate
+
+        return scan
+
+    return [scanner(QUERIES), scanner(1)]
+
+
+products, products_of_one = _scanners(_Tile.products)
+chunk, chunk_of_one = _scanners(_Tile.chunk if HAS_BYTE_PRODUCT else _Tile.products)
+chunks, chunks_of_one = _scanners(_Tile.chunks if HAS_BYTE_PRODUCT else _Tile.products)
+minima, minima_of_one = _scanners(_Tile.minima)
+largest, largest_of_one = _scanners(_Tile.largest)

@@ -35,7 +35,7 @@ def robust_centre(X: Array, metric: Metric) -> Array:
 
 class PortableScreen:
     family = "portable"
-    speed = 3e9
+    speed = 1.5e10
     _tile_bytes: int
 
     def __init__(self, X: Array, metric: Metric) -> None:
@@ -178,7 +178,7 @@ class ProductScreen(PortableScreen):
 class DifferenceScreen(PortableScreen):
     """Scores Manhattan and Chebyshev distances in float32, one feature at a time."""
 
-    speed = 1e9
+    speed = 2e9
     _tile_bytes = 1 * MIB
 
     def _pack(self, rows: Array) -> tuple[Array, Array]:

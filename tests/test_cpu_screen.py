@@ -1,0 +1,93 @@
+"""The CPU screen's integer arithmetic and bounds, at 8 bits and at 16.
+
+Random rounding errors cancel, so a bound half as wide as it must be would pass every test on random data.
+The bounds are therefore also tested on rows whose errors all point the same way.
+"""
+
+import numpy as np
+import pytest
+
+import gpuscale as gs
+from gpuscale._kernels.cpu import rounding, screen, tile
+from tests import oracle
+from tests.test_search import check_nearest, check_within
+
+pytestmark = pytest.mark.backends(keep=lambda backend: backend.name == "numpy-cpu")
+needs_bytes = pytest.mark.skipif(not tile.HAS_BYTE_PRODUCT, reason="this processor has no 8-bit product")
+
+
+@pytest.fixture(params=[pytest.param(8, marks=needs_bytes), 16])
+def bits(request, monkeypatch):
+    monkeypatch.setattr(screen, "_coarse_allowance", lambda *_: 10**9 if request.param == 8 else 0)
+
+
+def widths_built(model):
+    return {8 if coarse else 16 for coarse in model._corpus._indexes["numpy"]._screens["cpu"]._indexes}
+
+
+def found_at_exactly_its_distance(X, query, metric):
+    with gs.config_context(kernels="portable"):
+        radius = gs.pairwise_distances(query[None], X[3:4], metric).item()
+    model = gs.NearestNeighbors(metric=metric).fit(X)
+    # One query takes the narrow tile, and seven the full one as well.
+    return all(3 in rows for count in (1, 7) for rows in model.radius_neighbors([query] * count, radius)[1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_products_whose_errors_all_agree(backend, bits, metric):
+    # Equal features round alike, which makes both Cauchy-Schwarz steps of the bound equalities. They are also
+    # as large as the sums can hold.
+    for n_features in [*range(1, 80), 127, 128, 129, 1000]:
+        X = np.zeros((64, n_features))  # the zeros put the leaf's centre at the origin
+        X[3] = 1
+        assert found_at_exactly_its_distance(X, 3 * X[3], metric), n_features
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (1, 0), (1, 0.503), (-1, -1), (1, -1)])
+def test_large_neighbouring_features_do_not_saturate(backend, bits, sizes):
+    X = np.zeros((64, 16))
+    X[3, :2] = np.sign(sizes)
+    assert found_at_exactly_its_distance(X, np.r_[sizes, np.zeros(14)], "euclidean")
+
+
+@pytest.mark.parametrize(
+    ("metric", "full"), [("manhattan", rounding.FULL), ("chebyshev", rounding.CHEBYSHEV_FULL)]
+)
+def test_differences_whose_errors_all_agree(backend, metric, full):
+    X = np.zeros((64, 16))
+    X[1], X[2] = full, -full  # these make the step exactly 1
+    X[3] = 100.501  # rounding pushes it and the query apart by 0.998 in every feature
+    assert found_at_exactly_its_distance(X, np.full(16, 50.499), metric)
+
+
+@pytest.mark.parametrize("kind", oracle.KINDS)
+def test_hard_data_at_each_width(backend, bits, kind):
+    rng = np.random.default_rng(list(oracle.KINDS).index(kind))
+    for metric in ("euclidean", "cosine", "inner_product"):
+        X, queries = oracle.make(
+            kind, 4500, 14, int(rng.choice([3, 13, 64, 65, 130])), rng.choice(["f4", "f8"])
+        )
+        queries[0] *= 1e8
+        check_nearest(backend, X, queries, int(rng.choice([1, 10, 33, 150])), metric)
+    check_within(backend, X, queries, "euclidean")
+
+
+@needs_bytes
+def test_8_bits_are_dropped_only_where_they_are_too_coarse(backend):
+    for kind, widths in (("normal", {8}), ("shell", {8, 16})):
+        X, queries = oracle.make(kind, 12_000, 40, 32)
+        model = gs.NearestNeighbors().fit(X)
+        assert (model.kneighbors(np.r_[queries, X[:1]])[1][:40] == oracle.nearest(queries, X, 5)[1]).all()
+        assert widths_built(model) == widths
+
+
+@pytest.mark.parametrize("k", [1, 40])
+def test_a_few_queries_share_the_rows_between_threads(backend, k):
+    with gs.config_context(threads=3):
+        for kind in ("ties", "duplicates", "normal"):
+            check_nearest(backend, *oracle.make(kind, 60_000, 2, 30, "float32"), k)
+
+
+def test_a_deep_tree(backend):
+    check_nearest(backend, *oracle.make("heavy tails", 150_000, 30, 2, "float32"), 200)
+    check_within(backend, *oracle.make("normal", 100_000, 50, 3), "manhattan", by_distance=True)
