@@ -186,4 +186,8 @@ def read_weights(sample_weight: Any, count: int) -> Array:
             raise ValueError(f"sample_weight contains {fault} (row {rows.argmax()}).")
     if not weights.any():
         raise ValueError("Sample weights must contain at least one non-zero number.")
+    if not 1e-100 < weights.max() < 1e100:  # beyond this, weighted squares leave float64's range
+        raise ValueError(
+            f"The largest sample_weight must lie between 1e-100 and 1e100, not {weights.max():g}."
+        )
     return weights

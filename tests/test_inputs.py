@@ -71,6 +71,7 @@ def test_bad_input_is_named_and_changes_nothing(make, bad, message):
         ((np.ones((2, 3)),), "has 3 features"),
         (([[1, np.inf]],), "infinity"),
         ((np.ones((2, 2)), None, [1, -1]), r"negative value \(row 1\)"),
+        ((np.ones((2, 2)), None, [1, 1e307]), "between 1e-100 and 1e100"),
         ((np.ones((2, 2)), None, [1]), "one for each row"),
     ],
 )

@@ -182,6 +182,10 @@ def test_zero_rows_among_many(backend, metric):
     X, queries = abs(X) * [1, 2, 3, 9], -abs(queries) * [1, 2, 3, 9]  # most rows are over 1 away
     X[[5, 300]] = queries[0] = 0
     check_nearest(backend, X, queries, 4, metric)
+    table = backend.host(
+        gs.pairwise_distances(backend.array(queries, "float32"), backend.array(X, "float32"), metric)
+    )
+    assert (table[0] == 1).all() and (table[:, 5] == 1).all()
 
 
 @quick
@@ -235,6 +239,8 @@ def test_pairwise_distances(backend, kind, metric):
     assert found.dtype == np.float32
     assert_allclose(found, exact, rtol=2**-23)
     assert_array_equal(found, found.T)
+    with gs.config_context(kernels="portable"):
+        assert_array_equal(found, gs.pairwise_distances(X, metric=metric))
 
 
 def test_precomputed(backend):
@@ -258,6 +264,7 @@ def test_a_radius_for_each_query():
         ({}, [[0, np.nan]], r"NaN.*column 1"),
         ({}, [[np.inf, 0]], r"infinity.*column 0"),
         ({}, [[1e200, 0]], "beyond 1e\\+150"),
+        ({"metric": "haversine"}, [[48, 170]], "beyond 64 radians"),
         ({}, [[0, 0, 0]], "has 3 features"),
         ({"n_neighbors": 9}, [[0, 0]], "n_neighbors = 9, n_samples_fit = 8"),
         ({"metric": "nearness"}, [[0, 0]], "nearness"),

@@ -166,3 +166,16 @@ def test_all_reduce_between_two_processes(tmp_path, monkeypatch):
     assert_array_equal(first.scale_, second.scale_)
     assert_allclose(first.scale_, PRESSURE.std(axis=0, dtype=np.float64), rtol=1e-14)
     assert_array_equal(gs.load(tmp_path / "lopsided0").data_max_, PRESSURE.max(axis=0))
+
+
+def test_fitting_under_jit_is_refused_by_name():
+    with pytest.raises(TypeError, match="Fit and search outside"):
+        jax.jit(gs.scale)(jnp.ones((3, 2)))
+
+
+def test_a_lazily_negated_tensor_is_read_and_written_with_its_sign():
+    def negated():
+        return torch.tensor([[1 + 2j], [3 + 4j]]).conj().imag
+
+    scaler, out = gs.StandardScaler.from_stats(1, 1), negated()
+    assert scaler.transform(negated(), out=out) is out and out.tolist() == [[-3], [-5]]

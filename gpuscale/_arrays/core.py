@@ -90,16 +90,20 @@ def on_accelerator(x: Array) -> bool:
 
 
 @lru_cache(maxsize=256, typed=True)
+def _numpy_name(dtype: Any) -> str:
+    return np.dtype(dtype).name
+
+
 def dtype_name(dtype: Any) -> str:
     """'float32' for the float32 of any library."""
-    if isinstance(dtype, np.dtype | type | str):
-        return np.dtype(dtype).name
-    return str(dtype).rpartition(".")[2]
+    if isinstance(dtype, str) and dtype in FLOATS:  # kept out of the cache, which torch.compile warns of
+        return dtype
+    return _numpy_name(dtype) if isinstance(dtype, (np.dtype, type, str)) else str(dtype).rpartition(".")[2]
 
 
 def dtype_in(xp: Namespace, name: str) -> Any:
     """The dtype of that name in a namespace, or None."""
-    if name == "bfloat16" and (xp is np or array_api_compat.is_cupy_namespace(xp)):
+    if name == "bfloat16" and (xp is np or xp.__name__.endswith("cupy")):
         return ml_dtypes.bfloat16
     return getattr(xp, name, None)
 

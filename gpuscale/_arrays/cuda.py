@@ -47,8 +47,9 @@ def _as_torch(device: Any) -> Iterator[None]:
 
     stream = cupy.cuda.Stream.from_external(_Stream(torch.cuda.current_stream(device).cuda_stream))
     token = _torch_device.set(device)
-    try:
-        with cupy.cuda.Device(device.index), stream, cupy.cuda.using_allocator(partial(_allocate, device)):
+    allocator = cupy.cuda.using_allocator(partial(_allocate, device))
+    try:  # torch keeps its own idea of the current device, and exports tensors only from that one
+        with torch.cuda.device(device), cupy.cuda.Device(device.index), stream, allocator:
             yield
     finally:
         _torch_device.reset(token)
@@ -76,9 +77,15 @@ def _beside_jax(x: Array) -> Iterator[None]:
 def lend(x: Array) -> Array:
     import cupy
 
-    if is_torch(x) and x.device == _torch_device.get():
+    if not is_torch(x):
+        return cupy.from_dlpack(x)
+    import torch
+
+    x = x.resolve_neg()  # DLPack would drop a lazy negation
+    if x.device == _torch_device.get():
         return cupy.from_dlpack(x.__dlpack__(stream=-1))  # one stream needs no event to order it
-    return cupy.from_dlpack(x)
+    with torch.cuda.device(x.device):
+        return cupy.from_dlpack(x)
 
 
 def hand_back(result: Array, like: Array) -> Array:

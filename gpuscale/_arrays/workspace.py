@@ -17,6 +17,7 @@ from .core import (
     is_cupy,
     is_jax,
     is_torch,
+    is_traced,
     on_accelerator,
 )
 from .transfer import move, to_host
@@ -36,6 +37,10 @@ class Workspace:
     array: Array
 
     def __init__(self, origin: Array) -> None:
+        if is_jax(origin) and is_traced(origin):
+            raise TypeError(
+                "Only transform and inverse_transform can be traced. Fit and search outside jax.jit."
+            )
         self._origin = origin.detach() if is_torch(origin) else origin
         self._setting: AbstractContextManager[object] | None = None
         self._lent_to_cupy = False
@@ -87,7 +92,8 @@ class Workspace:
 
     def shares(self, out: Array) -> bool:
         """Whether `adopt` gives a view of this array, which lies beside the caller's."""
-        return not (isinstance(self.array, np.ndarray) and on_accelerator(out))
+        copied_to_host = isinstance(self.array, np.ndarray) and on_accelerator(out)
+        return not (copied_to_host or (is_torch(out) and out.is_neg()))
 
     def empty_like(self, dtype: str) -> Array | None:
         """An output from the caller's own allocator, where a CUDA graph needs that; otherwise None."""

@@ -28,7 +28,8 @@ _TABLE = {
     "sqeuclidean": _Row("euclidean", lambda distance: distance / 2, 1e150),
     "cosine": _Row("euclidean"),
     "correlation": _Row("euclidean"),
-    "haversine": _Row("euclidean", _half_squared_chord),
+    # Differences of larger angles round by more than the screens allow for.
+    "haversine": _Row("euclidean", _half_squared_chord, 64.0),
     "inner_product": _Row("dot", largest=1e150),
     "manhattan": _Row("manhattan"),
     "chebyshev": _Row("chebyshev"),

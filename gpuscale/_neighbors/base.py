@@ -34,6 +34,14 @@ def distance_dtype(*arrays: Array) -> str | None:
     return "float64" if "float64" in floats else "float32" if floats else None
 
 
+def limit_threads(n_jobs: int | None) -> AbstractContextManager[None]:
+    if n_jobs is None or n_jobs == -1:
+        return nullcontext()
+    if n_jobs == 0:
+        raise ValueError("n_jobs must not be 0.")
+    return config_context(threads=n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
+
+
 class NeighborsBase(MultiOutputMixin, Estimator):
     metric: MetricName
     p: float
@@ -73,15 +81,6 @@ class NeighborsBase(MultiOutputMixin, Estimator):
             )
         return Metric.named(self.metric, p)
 
-    def _threads(self) -> AbstractContextManager[None]:
-        if self.n_jobs is None or self.n_jobs == -1:
-            return nullcontext()
-        if self.n_jobs == 0:
-            raise ValueError("n_jobs must not be 0.")
-        return config_context(
-            threads=self.n_jobs if self.n_jobs > 0 else max(1, cpu_count() + 1 + self.n_jobs)
-        )
-
     def _read_rows(self, X: Any) -> Array:
         self._validate_params()
         if isinstance(X, NeighborsBase) and X.__sklearn_is_fitted__():
@@ -94,7 +93,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         """Takes in `data`, which was read from X. Nothing is changed if it is refused."""
         metric = self._resolve_metric()
         check_width_for(metric, data)
-        with self._threads():
+        with limit_threads(self.n_jobs):
             corpus = Corpus(data, metric, self.copy)
             corpus.prepare()
         if metric.name == "precomputed" and data.shape[0] != data.shape[1]:
@@ -125,7 +124,7 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         return queries
 
     def _run(self, queries: Array | None, task: Task) -> list[Array]:
-        with self._threads():
+        with limit_threads(self.n_jobs):
             return self._corpus.search(queries, task)
 
     def __sklearn_tags__(self) -> Any:

@@ -12,7 +12,7 @@ from .._inputs import read_matrix
 from .._kernels.metrics import Metric
 from .._ops.pairwise import all_pairs
 from .._ops.search import check_values
-from .base import MetricName, check_width_for, distance_dtype
+from .base import MetricName, check_width_for, distance_dtype, limit_threads
 from .queries import listing, nearest_request
 
 
@@ -59,7 +59,9 @@ def _in_memory(X: Any) -> Array:
     )
 
 
-def pairwise_distances(X: Any, Y: Any = None, metric: MetricName = "euclidean", *, p: float = 2) -> Array:
+def pairwise_distances(
+    X: Any, Y: Any = None, metric: MetricName = "euclidean", *, p: float = 2, n_jobs: int | None = None
+) -> Array:
     """The distance from each row of X to each row of Y, or of X, in the array type of X.
 
     >>> pairwise_distances([[0.0, 0.0], [3.0, 4.0]]).tolist()
@@ -72,7 +74,7 @@ def pairwise_distances(X: Any, Y: Any = None, metric: MetricName = "euclidean", 
     X = _in_memory(X)
     Y = X if Y is None else _in_memory(Y)
     _check_pair(Y, X, measure)
-    with Workspace(X) as space:
+    with limit_threads(n_jobs), Workspace(X) as space:
         dtype = space.held_as(distance_dtype(X, Y) or space.default_float)
         require(X.shape[0] * Y.shape[0] * itemsize(dtype), space.array, "The distances")
         left, right = space.array, space.array if Y is X else space.adopt(Y)

@@ -72,7 +72,7 @@ def batches(
 def check_values(X: Array, metric: Metric, limit: float) -> float:
     """Refuses rows that have no distance. Returns a bound on their magnitude."""
     name = dtype_name(X.dtype)
-    if name not in FLOATS and metric.name != "precomputed":
+    if name not in FLOATS and limit > 2.0**64 and metric.name != "precomputed":
         return 2.0**64
     if isinstance(X, np.ndarray) and name in (
         "float32",
@@ -88,10 +88,11 @@ def check_values(X: Array, metric: Metric, limit: float) -> float:
 def check_moments(moments: Moments, metric: Metric, limit: float) -> float:
     """`check_values`, given the rows' statistics."""
     sizes = np.maximum(-moments.low, moments.high)
+    unit = " radians" if metric.name == "haversine" else ""
     faults = {
         "NaN, and a missing value has no distance. Impute or drop it first": moments.weight < moments.samples,
         "infinity": sizes == np.inf,
-        f"a value beyond {limit:g}, the limit for {metric.name} distances in float64": sizes > limit,
+        f"a value beyond {limit:g}{unit}, the limit for {metric.name} distances": sizes > limit,
     }
     for fault, columns in faults.items():
         if columns.any():

@@ -10,7 +10,7 @@ from .._arrays.memory import join
 from .._arrays.transfer import move, to_host
 
 
-@np.errstate(divide="ignore", over="ignore", invalid="ignore")
+@np.errstate(all="ignore")
 def neighbor_weights(distances: Array, rule: str | None, temperature: float, shares: Array | None) -> Array:
     """(queries, k) float64 weights by a named rule, times `shares`. A share of 0 removes a neighbour."""
     xp = namespace(distances)
@@ -45,15 +45,14 @@ def winners(labels: Array, weights: Array, n_classes: int) -> Array:
     return xp.min(xp.where(totals == xp.max(totals, axis=1, keepdims=True), labels, n_classes), axis=1)
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(all="ignore")
 def probabilities(labels: Array, weights: Array, n_classes: int) -> Array:
     """Each label's share of the weight. NaN for a row with none."""
-    # Added in the same order as each label's, the total is never below one of them.
-    total = sum_by_label(namespace(labels).zeros_like(labels), weights, 1)
-    return divide(sum_by_label(labels, weights, n_classes), total)
+    totals = sum_by_label(labels, weights, n_classes)
+    return divide(totals, ordered_sum(totals)[:, None])  # their own sum, so that no share rounds above 1
 
 
-@np.errstate(invalid="ignore")
+@np.errstate(all="ignore")
 def average(targets: Array, weights: Array) -> Array:
     """The weighted mean of (queries, k, outputs) targets. NaN for a row with no weight."""
     xp = namespace(weights)

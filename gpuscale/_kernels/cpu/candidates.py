@@ -106,7 +106,9 @@ def offer(job: Record, slot: int, row: int, lower: float, upper: float) -> float
 
 @routine
 def _kth_smallest(values: Pointer, count: int, k: int) -> float:
-    """Tries values, in a scattered order, that lie between the best guesses so far. Infinity if count < k."""
+    """Tries values, in a scattered order, that lie between the best guesses so far."""
+    if count < k:
+        return np.inf
     too_low, enough, mask = -np.inf, np.inf, 1
     for place in range(count, count + -count % WIDTH):
         values[place] = np.inf

@@ -37,6 +37,8 @@ def _fault(question: Callable[..., bool], device: launcher.Device, settings: tup
     except KernelError as error:
         return str(error)
     except RuntimeError as error:  # the base of CuPy's driver and runtime errors
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which says nothing about the kernel
+            raise
         cause = f"raised {error!r}"
     name = question.__module__.rpartition(".")[2]
     where = f"sm_{device.architecture} with Triton {triton.__version__}"

@@ -39,25 +39,30 @@ def select_in_place(columns: Array, ranks: Array) -> Array:
     """Order statistics of the rows of a NumPy array, which is left partly ordered."""
     if columns.shape[1] <= 256:  # a vector sort beats several selections on rows this short
         columns.sort(axis=1)
-    elif (ranks == ranks[0]).all():
-        _place(columns, sorted(set(ranks[0].tolist())))
-    else:
-        for column, wanted in zip(columns, ranks.tolist(), strict=True):
-            _place(column[None], sorted(set(wanted)))
-    return np.take_along_axis(columns, ranks, axis=1)
+        return np.take_along_axis(columns, ranks, axis=1)
+    if not (ranks == ranks[0]).all():
+        return np.concat(
+            [select_in_place(*each) for each in zip(columns[:, None], ranks[:, None], strict=True)]
+        )
+    wanted = sorted(set(ranks[0].tolist()))
+    return np.stack(_values_at(columns, wanted), axis=1)[:, np.searchsorted(wanted, ranks[0])]
 
 
-def _place(columns: Array, ranks: list[int]) -> None:
-    """Puts the given ranks in place one at a time: NumPy vectorises only the selection of a single one."""
+def _values_at(columns: Array, ranks: list[int]) -> list[Array]:
+    """Takes ascending ranks one at a time: NumPy vectorises only the selection of a single one."""
     if not ranks:
-        return
+        return []
     middle = len(ranks) // 2
-    rank = ranks[middle]
+    rank, below, above = ranks[middle], ranks[:middle], ranks[middle + 1 :]
     columns.partition(rank, axis=1)
-    below = ranks[:middle]
-    if below and below[-1] == rank - 1:  # the largest of the lower side, which is cheaper to find
-        every, largest = np.arange(len(columns)), columns[:, :rank].argmax(axis=1)
-        columns[every, largest], columns[:, rank - 1] = columns[:, rank - 1].copy(), columns[every, largest]
-        below.pop()
-    _place(columns[:, : rank - 1 if len(below) < middle else rank], below)
-    _place(columns[:, rank + 1 :], [each - rank - 1 for each in ranks[middle + 1 :]])
+    lower, upper = columns[:, :rank], columns[:, rank + 1 :]
+    # A neighbouring rank is the extreme of its side, which is cheaper to find.
+    before = [lower.max(axis=1)] if below and below[-1] == rank - 1 else []
+    after = [np.fmin.reduce(upper, axis=1)] if above and above[0] == rank + 1 else []
+    return [
+        *_values_at(lower, below[: len(below) - len(before)]),
+        *before,
+        columns[:, rank],
+        *after,
+        *_values_at(upper, [each - rank - 1 for each in above[len(after) :]]),
+    ]
