@@ -10,6 +10,7 @@ from multiprocessing import get_context
 from statistics import geometric_mean
 
 from benchmarks.case import load_cases, machine_limits, measure
+from benchmarks.chart import draw
 
 
 def duration(seconds):
@@ -64,6 +65,7 @@ def main():
         "--toy", action="store_true", help="run once on tiny inputs, to check that it all works"
     )
     parser.add_argument("--verbose", action="store_true", help="print every peer's time as it goes")
+    parser.add_argument("--chart", metavar="FILE", help="draw the headline rows")
     arguments = parser.parse_args()
     if arguments.toy:
         os.environ["GPUSCALE_BENCH_TOY"] = "1"
@@ -87,6 +89,8 @@ def main():
     for group in sorted({cells[0].split(":")[0] for _, cells in rows}):
         ratios = [ratio for ratio, cells in rows if cells[0].startswith(f"{group}:")]
         print(f"- {group}: geometric mean {geometric_mean(ratios):.1f} over {len(ratios)} rows")
+    if arguments.chart:
+        draw(rows, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,8 @@ import ast
 import doctest
 import importlib
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -60,3 +62,15 @@ def test_examples_in_the_docs(page, tmp_path, monkeypatch):
         needs = needs or ("a GPU" if re.search(r"cupy|cuda", code) else "")
         if not needs or (needs == "a GPU" and has_gpu()):
             exec(example, names)
+
+
+def test_the_benchmarks_run_at_toy_size(tmp_path):
+    from benchmarks.case import load_cases
+    from benchmarks.chart import HEADLINES
+
+    assert HEADLINES.keys() <= load_cases().keys()
+    rows = "MinMax fit_transform, 1,000,000 x 64 C|hamming|radius predict"
+    command = [sys.executable, "-m", "benchmarks", rows, "--toy", "--chart", tmp_path / "chart.png"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert len(re.findall(r"^\| (scalers|neighbors): ", printed, re.MULTILINE)) == 3
+    assert (tmp_path / "chart.png").exists()

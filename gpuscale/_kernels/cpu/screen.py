@@ -23,7 +23,7 @@ from .traversal import find_homes, search
 
 # Few features let boxes exclude most leaves, so leaves are small. With many, a leaf only has to outweigh
 # rounding each query for it.
-_LEAF_SIZES = {4: 128, 6: 256, 12: 512, 24: 2048}
+_LEAF_SIZES = {6: 256, 12: 512, 24: 2048}
 _LARGEST_LEAF = 4096
 _FEWEST_COARSE = 13  # features; with fewer, boxes do more than narrower integers
 _MOST_TRACKED = 32  # keeping k bounds sorted takes time in k

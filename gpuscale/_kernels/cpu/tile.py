@@ -161,24 +161,28 @@ class _Tile:
         with cgutils.for_range(builder, self.last, start=self.first) as panel:
             sums = integer_sums(self, panel.index)
             self.forget()
-            scores, any_under = [], ir.VectorType(cgutils.bool_t, _LANES)(0)
-            for (i, j), total in zip(self.cells, sums, strict=True):
-                bias, step = (
-                    self.read(each, self.times(panel.index, PANEL_ROWS, _LANES * j), _SCORES)
-                    for each in (self.biases, self.steps)
-                )
-                inner = self.multiply_add(builder.sitofp(total, _SCORES), self.term(i, 0), self.term(i, 1))
-                scores.append(self.multiply_add(inner, step, bias))
-                if j == _VECTORS - 1:
-                    lower = builder.select(builder.fcmp_ordered("<", *scores[-2:]), *scores[-2:])
-                    any_under = builder.or_(any_under, builder.fcmp_ordered("<=", lower, self.term(i, 2)))
+            any_under = ir.VectorType(cgutils.bool_t, _LANES)(0)
+            for i in range(self.height):  # scores go to memory at once: there is no register to keep them in
+                pair = [self.score(panel.index, i, j, sums[i * _VECTORS + j]) for j in range(_VECTORS)]
+                lower = builder.select(builder.fcmp_ordered("<", *pair), *pair)
+                any_under = builder.or_(any_under, builder.fcmp_ordered("<=", lower, self.term(i, 2)))
+                self.forget()
             with builder.if_then(builder.icmp_unsigned("!=", self.bits(any_under), _I64(0)), likely=False):
-                self.report(scores)
+                self.report()
                 builder.store(panel.index, stopped_at)
                 builder.branch(done)
         builder.branch(done)
         builder.position_at_end(done)
         return builder.load(stopped_at)
+
+    def score(self, panel: Any, i: int, j: int, total: Any) -> Any:
+        inner = self.multiply_add(self.builder.sitofp(total, _SCORES), self.term(i, 0), self.term(i, 1))
+        place = self.times(panel, PANEL_ROWS, _LANES * j)
+        score = self.multiply_add(
+            inner, self.read(self.steps, place, _SCORES), self.read(self.biases, place, _SCORES)
+        )
+        self.builder.store(score, self.address(self.scores, (i * _VECTORS + j) * _LANES, _SCORES))
+        return score
 
     def multiply_add(self, *operands: Any) -> Any:
         return call(self.builder, f"llvm.fmuladd.v{_LANES}f32", _SCORES, *operands)
@@ -186,11 +190,10 @@ class _Tile:
     def bits(self, flags: Any) -> Any:
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(_LANES)), _I64)
 
-    def report(self, scores: list[Any]) -> None:
-        self.forget()
+    def report(self) -> None:
         builder, masks = self.builder, [_I64(0)] * -(-self.height * PANEL_ROWS // 64)
-        for cell, ((i, _), score) in enumerate(zip(self.cells, scores, strict=True)):
-            builder.store(score, self.address(self.scores, cell * _LANES, _SCORES))
+        for cell, (i, _) in enumerate(self.cells):
+            score = self.read(self.scores, cell * _LANES, _SCORES)
             word, shift = divmod(cell * _LANES, 64)
             under = self.bits(builder.fcmp_ordered("<=", score, self.term(i, 2)))
             masks[word] = builder.or_(masks[word], builder.shl(under, _I64(shift)))
