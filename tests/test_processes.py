@@ -129,7 +129,7 @@ def test_small_input_imports_no_compiler_and_no_other_backend():
 import sys, gpuscale as gs
 from sklearn.datasets import load_wine
 gs.KNeighborsClassifierCV().fit(*load_wine(return_X_y=True))
-print(sorted({"numba", "torch", "jax", "cupy", "triton", "dask", "matplotlib"} & sys.modules.keys()))
+print(sorted({"numba", "torch", "jax", "cupy", "triton", "dask", "matplotlib", "ml_dtypes"} & sys.modules.keys()))
 """
     assert run(code) == "[]\n"
 
@@ -186,3 +186,12 @@ def test_the_demo(tmp_path, backend_name):
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "40 (74%)" in printed and "53 (98%)" in printed and "proline makes up 99.8%" in printed
     assert (tmp_path / "regions.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bfloat16_works_before_anything_has_imported_it(tmp_path):
+    gs.save(gs.NearestNeighbors(1).fit(np.array([[0], [4]], "bfloat16")), tmp_path / "model")
+    start = "import sys, numpy as np, gpuscale as gs; "
+    assert run(start + "print(gs.load(sys.argv[1]).kneighbors([[3]])[1])", tmp_path / "model") == "[[1]]\n"
+    assert (
+        run(start + "print(gs.scale(np.ones((700_000, 2))[:, ::-1], dtype='bfloat16').dtype)") == "bfloat16\n"
+    )

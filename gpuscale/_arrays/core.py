@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import array_api_compat
-import ml_dtypes
 import numpy as np
 
 Array: TypeAlias = Any
@@ -104,12 +103,19 @@ def dtype_name(dtype: Any) -> str:
 def dtype_in(xp: Namespace, name: str) -> Any:
     """The dtype of that name in a namespace, or None."""
     if name == "bfloat16" and (xp is np or xp.__name__.endswith("cupy")):
+        import ml_dtypes  # only now, since it takes most of a second
+
         return ml_dtypes.bfloat16
     return getattr(xp, name, None)
 
 
 def itemsize(name: str) -> int:
-    return np.dtype(name).itemsize
+    return 2 if name == "bfloat16" else np.dtype(name).itemsize
+
+
+def numpy_dtype(name: str) -> Any:
+    """What NumPy takes for the dtype of that name."""
+    return dtype_in(np, name) if name == "bfloat16" else name
 
 
 def held_as(name: str, x: Array) -> str:

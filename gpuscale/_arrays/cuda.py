@@ -81,6 +81,7 @@ def lend(x: Array) -> Array:
         return cupy.from_dlpack(x)
     import torch
 
+    dtype_in(cupy, dtype_name(x.dtype))  # CuPy takes bfloat16 only once that is imported
     x = x.resolve_neg()  # DLPack would drop a lazy negation
     if x.device == _torch_device.get():
         return cupy.from_dlpack(x.__dlpack__(stream=-1))  # one stream needs no event to order it

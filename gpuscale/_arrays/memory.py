@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _config
 from . import cuda
-from .core import Array, device, is_cupy, is_jax, is_torch, namespace
+from .core import Array, device, is_cupy, is_jax, is_torch, itemsize, namespace, numpy_dtype
 
 MIB = 2**20
 HOST = np.empty(0)  # stands for the host where a function asks for an array's device
@@ -76,15 +76,15 @@ def along(axis: int, ndim: int, span: slice) -> tuple[slice, ...]:
 
 def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
     """As numpy.empty, but starting on a cache line, so that JAX can adopt it without a copy."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * itemsize(dtype)
     raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    return raw[-raw.ctypes.data % 64 :][:size].view(numpy_dtype(dtype)).reshape(shape)
 
 
 def empty_like_host(x: Array, dtype: str) -> Array:
     """As numpy.empty_like, and aligned if it is large."""
     if x.size < 2**17:
-        return np.empty_like(x, dtype, subok=False)
+        return np.empty_like(x, numpy_dtype(dtype), subok=False)
     order = memory_order(x)
     return aligned_empty([x.shape[axis] for axis in order], dtype).transpose(np.argsort(order))
 

@@ -4,10 +4,20 @@ import warnings
 from collections.abc import Hashable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from .core import Array, device, dtype_in, dtype_name, is_cupy, is_jax, is_torch, namespace, place
+from .core import (
+    Array,
+    device,
+    dtype_in,
+    dtype_name,
+    is_cupy,
+    is_jax,
+    is_torch,
+    namespace,
+    numpy_dtype,
+    place,
+)
 
 
 def to_host(x: Array) -> Array:
@@ -18,7 +28,7 @@ def to_host(x: Array) -> Array:
         import torch
 
         if x.dtype == torch.bfloat16:
-            return x.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+            return x.detach().view(torch.int16).numpy(force=True).view(numpy_dtype("bfloat16"))
         return x.numpy(force=True)
     if is_cupy(x):
         return x.get(order="A")
@@ -50,7 +60,7 @@ def move(x: Array, like: Array) -> Array:
 def _as_tensor(x: Array) -> Array:
     import torch
 
-    if x.dtype == ml_dtypes.bfloat16:
+    if dtype_name(x.dtype) == "bfloat16":
         return _as_tensor(x.view(np.int16)).view(torch.bfloat16)
     if any(stride < 0 or stride % x.itemsize for stride in x.strides):
         x = x.copy()

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from .._arrays.core import Array, is_array, is_cupy, is_dask, is_torch, itemsize
+from .._arrays.core import Array, is_array, is_cupy, is_dask, is_torch, itemsize, numpy_dtype
 from .._arrays.memory import HOST, require, size
 from .._arrays.transfer import to_host
 from .._arrays.workspace import Workspace
@@ -21,7 +21,7 @@ def transform(data: Array, step: Step, axis: int, dtype: str, out: Array | None)
     if is_dask(data):
         data = chunks.whole_along(data, axis)
         each = chunks.configured(partial(_chunk, step, axis, dtype))
-        lazy = data.map_blocks(each, meta=data._meta.astype(dtype))
+        lazy = data.map_blocks(each, meta=data._meta.astype(numpy_dtype(dtype)))
         if out is None:
             return lazy
         lazy.store(out, lock=not isinstance(out, np.ndarray), scheduler="threads")
@@ -85,7 +85,7 @@ def _streamed(data: Array, step: Step, axis: int, dtype: str, out: Array | None)
         data = to_host(data)
     if out is None:
         require(size(data) * itemsize(dtype), HOST, "The result")
-        out = np.empty(data.shape, dtype)
+        out = np.empty(data.shape, numpy_dtype(dtype))
     if isinstance(data, np.ndarray) and isinstance(out, np.ndarray):
         data = _apart_from(data, out)
     for where, block in streams.blocks(data, axis, bytes_each=itemsize(dtype)):

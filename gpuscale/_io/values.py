@@ -10,7 +10,7 @@ from sklearn import model_selection
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, is_array
+from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, is_array, numpy_dtype
 from .._arrays.transfer import to_host
 from . import models
 
@@ -143,7 +143,7 @@ class Reader:
             case "dict":
                 return self._fields(value["items"])
             case "tensor":
-                tensor, dtype = self._tensor(value["key"]), np.dtype(value["dtype"])
+                tensor, dtype = self._tensor(value["key"]), np.dtype(numpy_dtype(value["dtype"]))
                 if tensor.dtype != _stored_as(dtype):
                     raise ValueError(f"tensor {value['key']!r} is {tensor.dtype}, not {dtype}")
                 return tensor.view(dtype)

@@ -1,5 +1,6 @@
 """The affine map, fused with the cast and the clip."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -20,6 +21,21 @@ def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) 
     terms = mapping.terms
     if terms.before is not None or terms.after is not None or not supported(dtype_name(X.dtype), dtype):
         return NotImplemented
+    if (
+        out is None
+        and X.size < 2**14
+        and X.flags.carray
+        and dtype in ("float32", "float64")
+        and X.dtype == dtype
+    ):
+        out, flat = np.empty_like(X), X.ravel()  # a batch in a training loop, where each microsecond shows
+        flat.setflags(write=False)
+        _fill(
+            mapping,
+            Dense(flat, math.prod(X.shape[:axis]), X.shape[axis], math.prod(X.shape[axis + 1 :])),
+            out.ravel(),
+        )
+        return out
     return map_dense(partial(_fill, mapping), X, axis, dtype, out)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from ..._arrays.core import FLOATS, INTEGERS, Array, dtype_name
+from ..._arrays.core import FLOATS, INTEGERS, Array, dtype_name, itemsize
 from .jit import HAS_FLOAT16
 
 NAMES = tuple(name for name in FLOATS + INTEGERS if HAS_FLOAT16 or name != "float16")
@@ -27,7 +27,7 @@ def name_of(element: Any) -> str:
 
 
 def stored_as(name: str) -> Any:
-    return {"float64": DOUBLE, "float32": SINGLE}.get(name) or ir.IntType(8 * np.dtype(name).itemsize)
+    return {"float64": DOUBLE, "float32": SINGLE}.get(name) or ir.IntType(8 * itemsize(name))
 
 
 def shaped_like(value: Any, element: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.core import Array, dtype_name
+from ..._arrays.core import Array, dtype_name, numpy_dtype
 from ..._arrays.memory import empty_like_host, memory_order, tiles
 from . import elements, threads
 from .jit import HAS_FLOAT16
@@ -64,7 +64,9 @@ def map_dense(
     def through_copy(tile: tuple[slice, ...]) -> None:
         copy, _ = packed_copy(X[tile], axis)
         same = dtype_name(copy.dtype) == dtype
-        out[tile] = map_dense(fill, copy, axis, dtype, copy if same else np.empty_like(copy, dtype))
+        out[tile] = map_dense(
+            fill, copy, axis, dtype, copy if same else np.empty_like(copy, numpy_dtype(dtype))
+        )
 
     threads.each(through_copy, list(tiles(X.shape, TASK // 8, whole=axis)))
     return out

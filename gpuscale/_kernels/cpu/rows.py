@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ..._arrays.core import Array, dtype_name
+from ..._arrays.core import Array, dtype_name, itemsize
 from ..metrics import Metric
 from . import elements
 from .jit import inlined, routine
@@ -80,9 +79,7 @@ def as_matrix(X: Array, metric: Metric) -> Packed:
 def _read_as(builder: Any, name: str, start: Any, stride: Any, count: Any, picks: Any, out: Any) -> None:
     stored, integer = elements.stored_as(name), count.type
     picked = cgutils.is_not_null(builder, picks)
-    packed = builder.and_(
-        builder.icmp_signed("==", stride, integer(np.dtype(name).itemsize)), builder.not_(picked)
-    )
+    packed = builder.and_(builder.icmp_signed("==", stride, integer(itemsize(name))), builder.not_(picked))
     whole = builder.select(packed, builder.and_(count, integer(-WIDTH)), integer(0))
 
     def copy(position: Any, source: Any, kind: Any, wide: Any) -> None:
