@@ -129,7 +129,8 @@ def test_small_input_imports_no_compiler_and_no_other_backend():
 import sys, gpuscale as gs
 from sklearn.datasets import load_wine
 gs.KNeighborsClassifierCV().fit(*load_wine(return_X_y=True))
-print(sorted({"numba", "torch", "jax", "cupy", "triton", "dask", "matplotlib", "ml_dtypes"} & sys.modules.keys()))
+heavy = {"numba", "torch", "jax", "cupy", "triton", "dask", "matplotlib", "ml_dtypes"}
+print(sorted(heavy & sys.modules.keys()))
 """
     assert run(code) == "[]\n"
 

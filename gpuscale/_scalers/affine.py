@@ -19,6 +19,8 @@ from .._ops.scaling import Recipe, apply_affine, trace_affine
 from .._progress import Progress
 from .base import Scaler
 
+_SMALL = 2**12
+_PLAIN = {np.dtype(name): name for name in ("float32", "float64")}
 # Kept beside the scalers, so that device copies never reach a pickle and `transform` changes no attribute.
 _prepared: WeakKeyDictionary[Scaler, tuple[list[Any], dict[tuple[bool, str], Affine]]] = WeakKeyDictionary()
 
@@ -50,6 +52,20 @@ class AffineScaler(Scaler):
     def inverse_transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
         """Undo `transform`."""
         return self._map(X, True, copy, out)
+
+    def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
+        """Skips the checks that a plain batch is seen to pass, which take as long as scaling it."""
+        if type(X) is np.ndarray and out is None and copy is None and 0 < X.size < _SMALL:
+            state, dtype = self.__dict__, _PLAIN.get(X.dtype)
+            usual = (
+                self.copy
+                and self.dtype is None
+                and self.feature_axis == -1
+                and "feature_names_in_" not in state
+            )
+            if usual and dtype and X.shape[1:] == (state.get("n_features_in_"),):
+                return apply_affine(X, 1, dtype, None, self._mapping(inverse, dtype))
+        return super()._map(X, inverse, copy, out)
 
     def __sklearn_is_fitted__(self) -> bool:
         return any(name in self.__dict__ for name in self._recipe_attributes)

@@ -100,8 +100,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         width = self._expected_width()
         traced = type(X) is not np.ndarray and is_traced(X)
         data = X if traced else read(X)
-        named = type(X) is not np.ndarray or "feature_names_in_" in self.__dict__
-        if not traced and named and (not inverse or is_frame(X)):
+        if not traced and (not inverse or is_frame(X)):
             self._check_names(X)
         if len(data.shape) == 1 and (traced or width == 1 or (width is None and self._maps_any_vector())):
             # A target, or under vmap one sample.

@@ -152,7 +152,7 @@ class _Plan:
         self._width, self._depth = padded(n_features), len(screen.tree.levels) + 2
         self._tracked = padded(k) if k <= _MOST_TRACKED else 0
         # The wider bounds of 8 bits leave more rows waiting, and the more so with many features.
-        self._capacity = padded(2 * k + 48 if allowance is None else min(48, 5 + n_features // 20) * k + 128)
+        self._capacity = padded(3 * k + 48 if allowance is None else min(48, 5 + n_features // 20) * k + 128)
         self._order_queries(n_queries)
         work = n_rows * (n_features + 8) * (1 if screen.metric.geometry else 30)
         workers = int(min(threads.count(), 1 + n_queries * (work + 5e3 * k) // _THREAD_WORK))

@@ -4,14 +4,19 @@ import numpy as np
 
 from ..._arrays.core import Array, cast, namespace
 from ..._arrays.functions import divide
+from ..._arrays.memory import size
 from ..contracts import Affine, Terms
 from .elementwise import map_tiles
+
+_ALWAYS_FITS = 2**12  # asking for the budget would take longer than the work
 
 
 @np.errstate(all="ignore")
 def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) -> Array:
     """Applies `mapping` along `axis` and rounds to `dtype`. `out` is X itself or apart from it."""
     terms = mapping.like(X)
+    if out is None and size(X) <= _ALWAYS_FITS:
+        return cast(evaluate(X, terms, axis), dtype)
     return map_tiles(lambda tile: evaluate(tile, terms, axis), X, axis, dtype, out, bytes_each=24)
 
 

@@ -7,17 +7,14 @@ import numpy as np
 from ..._arrays.core import Array, cast, dtype_in, is_jax, namespace
 from ..._arrays.memory import along, empty_like_host, join, size, spans, tile_size, tiles
 
-_ALWAYS_FITS = 2048  # asking for the budget would take longer than the work
-
 
 def map_tiles(
     formula: Callable[[Array], Array], X: Array, axis: int, dtype: str, out: Array | None, bytes_each: int
 ) -> Array:
     """Rounds `formula` of X to `dtype`, into `out` if given. Each tile has all of `axis`."""
-    count = size(X)
-    if out is None and (count <= _ALWAYS_FITS or count <= tile_size(X, bytes_each) or X.ndim == 1):
-        return cast(formula(X), dtype)
     limit = tile_size(X, bytes_each)
+    if out is None and (size(X) <= limit or X.ndim == 1):
+        return cast(formula(X), dtype)
     if is_jax(X):  # immutable, so its pieces are joined
         cut = max((each for each in range(X.ndim) if each != axis), key=lambda each: X.shape[each])
         pieces = spans(X.shape[cut], limit * X.shape[cut] // size(X))
