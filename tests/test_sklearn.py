@@ -101,7 +101,6 @@ def test_scikit_learns_own_tests(files, chosen, at_least, tmp_path):
     assert int(re.search(r"(\d+) passed", run.stdout)[1]) >= at_least
 
 
-@pytest.mark.backends(keep=lambda backend: backend.name != "jax")
 @pytest.mark.parametrize(("metric", "raw", "scaled"), [("euclidean", 40, 53), ("manhattan", 43, 54)])
 def test_wine(backend, metric, raw, scaled):
     parts = train_test_split(*load_wine(return_X_y=True), test_size=0.3, random_state=1)

@@ -156,7 +156,7 @@ def _prepare_interpreter():
     distances.libdevice.pow, distances.libdevice.asin = _elementwise(np.power), _elementwise(np.arcsin)
 
 
-SHARED = InterpretedDevice()  # so that each first-use check runs once in a session
+SHARED = InterpretedDevice()  # so that each first-use check runs only once
 
 
 @contextmanager
