@@ -9,8 +9,9 @@ from ..._arrays.core import Array, dtype_name
 from ..._arrays.memory import spans
 from ..contracts import Affine
 from . import threads
+from .elements import supported
 from .jit import inlined, kernel, routine
-from .layout import LONG_RUN, TASK, Dense, map_dense, supported
+from .layout import LONG_RUN, TASK, Dense, map_dense
 from .pointers import Pointer, at
 from .simd import WIDTH, Lanes, load, load_some, maximum, minimum, splat, store, store_some
 
@@ -46,14 +47,14 @@ def _fill(mapping: Affine, view: Dense, out: Array) -> None:
     if key not in mapping.copies:
         mapping.copies[key] = _plan(mapping, features, 1 if run else inner)
     table, steps, low, high = mapping.copies[key]
-    if flat.size <= TASK // 4:
-        _map(flat, out, 0, flat.size, table, run, features, steps, low, high, np.empty(4 * WIDTH))
-        return
 
     def map_span(span: slice) -> None:
         _map(flat, out, span.start, span.stop, table, run, features, steps, low, high, np.empty(4 * WIDTH))
 
-    threads.each(map_span, spans(flat.size, min(TASK, -(-flat.size // threads.count()))))
+    if flat.size <= TASK // 4:
+        map_span(slice(0, flat.size))
+    else:
+        threads.each(map_span, spans(flat.size, min(TASK, -(-flat.size // threads.count()))))
 
 
 def _plan(mapping: Affine, features: int, inner: int) -> tuple[Array, int, float, float]:

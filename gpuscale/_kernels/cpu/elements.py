@@ -17,6 +17,10 @@ _STAND_INS = {name: np.dtype([(name, np.uint16)]) for name in ("float16", "bfloa
 }
 
 
+def supported(*dtypes: str) -> bool:
+    return HAS_FLOAT16 or "float16" not in dtypes
+
+
 def for_kernel(x: Array) -> Array:
     stand_in = _STAND_INS.get(dtype_name(x.dtype))
     return x if stand_in is None else x.view(stand_in)

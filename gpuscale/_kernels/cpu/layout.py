@@ -9,7 +9,6 @@ import numpy as np
 from ..._arrays.core import Array, dtype_name, numpy_dtype
 from ..._arrays.memory import empty_like_host, memory_order, tiles
 from . import elements, threads
-from .jit import HAS_FLOAT16
 
 TASK = 2**20  # elements in one thread's piece of work
 LONG_RUN = 64  # from this `inner` on, a feature's runs are worked on one at a time
@@ -20,10 +19,6 @@ class Dense(NamedTuple):
     outer: int
     features: int
     inner: int
-
-
-def supported(*dtypes: str) -> bool:
-    return HAS_FLOAT16 or "float16" not in dtypes
 
 
 def dense(X: Array, axis: int) -> Dense | None:

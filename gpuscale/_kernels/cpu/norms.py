@@ -11,8 +11,9 @@ from ..._arrays.functions import SUM_LANES
 from ..._arrays.memory import spans
 from ..portable.norms import HUGE, RESCALE, TINY
 from . import threads
+from .elements import supported
 from .jit import inlined, kernel, routine
-from .layout import TASK, Dense, map_dense, supported
+from .layout import TASK, Dense, map_dense
 from .pointers import Pointer, at, prefetch
 from .simd import (
     WIDTH,
@@ -22,6 +23,7 @@ from .simd import (
     if_less,
     load,
     load_some,
+    load_up_to,
     lowest_bit,
     max_of,
     maximum,
@@ -73,11 +75,6 @@ def _fill(kind: int, rescale: bool, view: Dense, out: Array) -> None:
         padded(-(-inner // threads.count())) if vectors < outer * inner else inner,
     )
     threads.each(scale, list(product(spans(outer, vectors // inner), spans(inner, across))))
-
-
-@inlined
-def _read(x: Array, index: int, left: int) -> Lanes:
-    return load(x, index) if left >= WIDTH else load_some(x, index, left, 0.0)
 
 
 @inlined
@@ -136,7 +133,7 @@ def _row_total(x: Array, start: int, length: int, unit: Any, kind: int) -> float
         c, d = _add(c, load(cell, 2 * WIDTH), unit, kind), _add(d, load(cell, 3 * WIDTH), unit, kind)
         offset += SUM_LANES
     while offset < length:  # the result is the same whichever of the four comes first
-        a, b, c, d = b, c, d, _add(a, _read(x, start + offset, length - offset), unit, kind)
+        a, b, c, d = b, c, d, _add(a, load_up_to(x, start + offset, length - offset, 0.0), unit, kind)
         offset += WIDTH
     lanes = _combine(_combine(a, c, kind), _combine(b, d, kind), kind)
     return max_of(lanes) if kind == _MAX else sum_of(lanes)
@@ -178,7 +175,7 @@ def _scale_rows(
             stop = start + length
             room = stop + WIDTH if stop + WIDTH <= writable else stop
             for index in range(start, stop, WIDTH):
-                values = _read(x, index, room - index)
+                values = load_up_to(x, index, room - index, 0.0)
                 _write(out, index, room - index, values * unit if x.itemsize == 8 else values, factor)
 
 
@@ -206,7 +203,7 @@ def _strip_totals(
                 prefetch(x, index + SUM_LANES * stride if feature + SUM_LANES < length else index + 256)
                 so_far = load(totals, offset) if feature >= SUM_LANES else splat(0.0)
                 unit = None if units is None else load(units, offset)
-                store(totals, offset, _add(so_far, _read(x, index, count - offset), unit, kind))
+                store(totals, offset, _add(so_far, load_up_to(x, index, count - offset, 0.0), unit, kind))
         depth += 1
         for _ in range(lowest_bit(step + 1)):
             depth -= 1
@@ -246,7 +243,7 @@ def _scale_strip(
             index = start + feature * stride + offset
             prefetch(x, index + stride)
             prefetch(out, index + stride)
-            values = _read(x, index, count - offset)
+            values = load_up_to(x, index, count - offset, 0.0)
             values = values * load(units, offset) if x.itemsize == 8 else values
             _write(out, index, count - offset, values, load(totals, offset))
 

@@ -60,7 +60,7 @@ open_matrix = Matrix.open
 
 
 def is_readable(*arrays: Array) -> bool:
-    return all(dtype_name(each.dtype) in elements.NAMES for each in arrays)
+    return elements.supported(*(dtype_name(each.dtype) for each in arrays))
 
 
 def as_matrix(X: Array, metric: Metric) -> Packed:

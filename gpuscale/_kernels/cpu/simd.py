@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .elements import DOUBLE, name_of, narrow, stored_as, widen
+from .jit import inlined
 from .pointers import FLOAT, FLOATS, INT, call, start_of
 
 Lanes: TypeAlias = Any
@@ -196,6 +197,12 @@ def store_some(_: Any, memory: Any, index: Any, count: Any, lanes: Any) -> Any:
         call(builder, name, ir.VoidType(), stored, address, I32(1), _first(builder, arguments[2]))
 
     return types.void(memory, INT, INT, LANES), generate
+
+
+@inlined
+def load_up_to(memory: Any, index: int, left: int, rest: float) -> Lanes:
+    """`load_some`, without its mask while a whole vector is left."""
+    return load(memory, index) if left >= WIDTH else load_some(memory, index, left, rest)
 
 
 @intrinsic

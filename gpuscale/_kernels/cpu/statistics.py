@@ -9,8 +9,9 @@ import numpy as np
 from ..._arrays.core import Array, dtype_name
 from ..._arrays.memory import spans, tiles
 from . import threads
+from .elements import supported
 from .jit import inlined, kernel, routine
-from .layout import LONG_RUN, TASK, Dense, dense, packed_copy, supported
+from .layout import LONG_RUN, TASK, Dense, dense, packed_copy
 from .pointers import Pointer, at, prefetch
 from .simd import (
     WIDTH,
@@ -20,6 +21,7 @@ from .simd import (
     if_number,
     load,
     load_some,
+    load_up_to,
     max_of,
     maximum,
     min_of,
@@ -80,11 +82,6 @@ def _dense_sums(view: Dense, weights: Array | None) -> Array:
 
     threads.each(add_up, list(product(range(len(parts)), spans(features, group))))
     return sums
-
-
-@inlined
-def _read(x: Array, index: int, left: int) -> Lanes:
-    return load(x, index) if left >= WIDTH else load_some(x, index, left, np.nan)
 
 
 @inlined
@@ -172,7 +169,7 @@ def _add_rows(
                 sums = tried
             for row in range(0 if done else min(_ROWS, n_rows - first)):
                 prefetch(x, index + row * stride + ahead)
-                values = _read(x, index + row * stride, width - column)
+                values = load_up_to(x, index + row * stride, width - column, np.nan)
                 weight = splat(1.0) if weights is None else splat(weights[start // stride + first + row])
                 sums = _add(sums, values, anchor, weight, weights)
             store(cell, 0, sums[0])
@@ -196,7 +193,7 @@ def _add_run(x: Array, weights: Any, start: int, first: int, last: int, anchor: 
     for position in range(first, last, WIDTH):
         left = last - position
         prefetch(x, start + position + 512)
-        values = _read(x, start + position, left)
+        values = load_up_to(x, start + position, left, np.nan)
         weight = splat(1.0) if weights is None else load_some(weights, position, min(left, WIDTH), 0.0)
         sums = _add(sums, values, anchor, weight, weights)
     return sums

@@ -84,5 +84,5 @@ def _question(
     terms = zip((*vectors, (-30.1, 40.1)), steps, strict=True)
     mapping = Affine(Terms._make(term if used else None for term, used in terms))
     found = map_pieces(partial(_apply, mapping, tile), upload(values), axis, dtype, None)
-    expected = selfcheck.rounded(partial(portable.affine, values, mapping, axis, out=None), dtype)
+    expected = portable.affine(values, mapping, axis, dtype, None)
     return selfcheck.agrees(found, expected)

@@ -85,5 +85,5 @@ def _question(upload: selfcheck.Upload, source: np.dtype[Any], dtype: str, norm:
     if tile.columns < 32:  # fewer lanes keep the order of summation only for as few features
         values = np.ascontiguousarray(values[:, : tile.columns - (tile.aligned == 1)])
     found = map_pieces(partial(_apply, norm, tile), upload(values), axis, dtype, None)
-    expected = selfcheck.rounded(partial(portable.normalize, values, norm, axis, out=None), dtype)
+    expected = portable.normalize(values, norm, axis, dtype, None)
     return selfcheck.agrees(found, expected)

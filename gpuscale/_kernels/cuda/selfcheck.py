@@ -53,11 +53,6 @@ def numbers(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int = 0) -> Arra
     return (values if dtype.name in FLOATS or dtype.kind == "i" else abs(values)).astype(dtype)
 
 
-def rounded(portable: Callable[[str], Array], dtype: str) -> Array:
-    """portable(dtype), with bfloat16 reached through float32, which only some releases of ml_dtypes do."""
-    return portable("float32" if dtype == "bfloat16" else dtype).astype(dtype)
-
-
 def agrees(found: Array, expected: Array, tolerance: float = 0.0) -> bool:
     found, expected = to_host(found).astype(np.float64), expected.astype(np.float64)
     return found.shape == expected.shape and np.allclose(found, expected, tolerance, 0.0, equal_nan=True)
