@@ -17,17 +17,7 @@ from numpy.testing import assert_array_equal
 import gpuscale as gs
 from gpuscale import _progress
 from tests import oracle
-
-
-def run(code, *arguments, **environment):
-    done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        env=os.environ | environment,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from tests.processes import needs_fork, needs_signals, run
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +41,7 @@ def test_settings_stay_in_their_thread():
         assert pool.submit(gs.get_config).result()["kernels"] == "auto"
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_can_search(searched):
     model, queries, rows = searched
@@ -63,6 +54,7 @@ def test_a_forked_child_can_search(searched):
     assert child.exitcode == 0
 
 
+@needs_signals
 def test_an_interrupt_stops_the_search_between_jobs(searched, monkeypatch):
     from gpuscale._kernels.cpu import screen
 
@@ -147,15 +139,6 @@ def test_a_pickle_opens_where_its_backend_is_absent(tmp_path):
     code = "import sys, pickle; m = pickle.load(open(sys.argv[1], 'rb'))\n"
     code += "print(m.predict([[8]]), 'torch' in sys.modules)"
     assert run(code, tmp_path / "model") == "[7] False\n"
-
-
-def test_kernels_run_with_nowhere_to_cache(monkeypatch):
-    from numba.core import caching
-
-    from gpuscale._kernels.cpu.jit import kernel
-
-    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", lambda self: os.mkdir("/dev/null/cache"))
-    assert kernel(lambda value: value + 1)(1) == 2
 
 
 def test_the_search_is_right_on_a_processor_with_narrow_vectors(tmp_path):

@@ -1,40 +1,82 @@
 """How kernels are compiled, and for which processor."""
 
-import platform
+import functools
+import pickle
+import sys
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache
 from typing import Any, TypeVar
 
+import llvmlite
+import numba
+import numpy as np
+from llvmlite import ir
 from numba import njit, types
-from numba.core import compiler
+from numba.core import compiler, serialize
+from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
+from . import cache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-_IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+_PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # LLVM's triple, model and features
+_FEATURES = _PROCESSOR[2].split(",")
+_IS_ARM = _PROCESSOR[0].startswith(("aarch64", "arm64"))
 VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
 HAS_FLOAT16 = _IS_ARM or "+f16c" in _FEATURES
+# All that shapes machine code besides the source.
+TARGET = cache.digest(
+    _PROCESSOR,
+    (sys.implementation.cache_tag, getattr(sys, "abiflags", "")),
+    (numba.__version__, llvmlite.__version__, np.__version__),
+    (int(numba.config.OPT), numba.config.BOUNDSCHECK),
+)
+
+
+class _DiskCache(NullCache):
+    """Keeps a kernel's machine code in `cache`, one entry for each list of argument types."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
+
+    def _entry(self, arguments: tuple[types.Type, ...]) -> str:
+        return f"{self._name}-{cache.digest(TARGET, *map(str, arguments))}.code"
+
+    def load_overload(self, arguments: tuple[types.Type, ...], context: Any) -> compiler.CompileResult | None:
+        if (stored := cache.read(self._entry(arguments))) is None:
+            return None
+        context.refresh()
+        return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
+
+    def save_overload(self, arguments: tuple[types.Type, ...], compiled: compiler.CompileResult) -> None:
+        if not compiled.library.has_dynamic_globals:  # those are addresses in this process
+            cache.write(self._entry(arguments), serialize.dumps(compiled._reduce()))
 
 
 def kernel(function: Function) -> Function:
-    """An entry point from Python. It is cached on disk wherever Numba finds a writable folder.
+    """An entry point from Python.
 
     There is no fastmath, since results must round as NumPy's do, and no runtime: kernels allocate nothing,
     and counting references would put an atomic operation into every call.
     """
     compiled = njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function)
-    with suppress(RuntimeError):
-        compiled.enable_caching()
+    compiled._cache = _DiskCache(function)
     return compiled
 
 
 class _Unfinished(JITCodeLibrary):
     """LLVM code that is only ever linked into a kernel."""
+
+    may_inline = True
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        for function in module.functions:
+            if not (self.may_inline or function.is_declaration or "alwaysinline" in function.attributes):
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
         pass
@@ -50,17 +92,15 @@ def routine(function: Function, inline: bool = False) -> Function:
     Leaving that to the kernel more than halves the wait for a first search.
     """
 
-    @cache
+    @functools.cache
     def translate(arguments: tuple[Any, ...]) -> Any:
         flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.error_model, flags.nrt, flags.forceinline = "numpy", False, inline
         typing, target = cpu_target.typing_context, cpu_target.target_context
         library = _Unfinished(target.codegen(), function.__qualname__)
-        translated = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
-        if not inline:
-            library.get_function(translated.fndesc.llvm_func_name).add_function_attribute("noinline")
-        return translated
+        library.may_inline = inline
+        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
 
     class Template(AbstractTemplate):
         key = staticmethod(function)
