@@ -4,14 +4,14 @@ import os
 import statistics
 from functools import partial
 
-import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
 from tests import oracle
+
+da, distributed = pytest.importorskip("dask.array"), pytest.importorskip("distributed")
 
 X, QUERIES = oracle.make("ties", 900, 50, 6, "float32")
 Y = np.arange(900) % 4 * 10
@@ -25,7 +25,7 @@ def chunked(values, rows=ROWS, columns=-1):
 @pytest.fixture(scope="module", autouse=True)
 def client():
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**settings) as cluster, Client(cluster) as connected:
+    with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as connected:
         yield connected
 
 

@@ -1,15 +1,13 @@
 """`describe` and the plots."""
 
-import matplotlib
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_wine
 
 import gpuscale as gs
+from tests.optional import pd
 
-matplotlib.use("agg")
 X, Y = load_wine(return_X_y=True)
 quick = pytest.mark.backends(keep=lambda backend: not backend.slow)
 
@@ -38,6 +36,7 @@ def test_distance_share_is_that_of_the_pairwise_distances():
 
 
 def test_names_stay_text_and_the_input_stays_whole():
+    pytest.importorskip("polars")
     frame = pd.DataFrame({"<script>alert(1)</script>": [1.0, 2.0], "a\x1b[2J&b": [3.0, 5.0]})
     table = gs.describe(frame, "standard")
     assert "<script>" not in table._repr_html_() and "&lt;script&gt;" in table._repr_html_()
@@ -55,6 +54,7 @@ def test_a_wide_table_is_shortened():
 
 @pytest.mark.backends(keep=lambda backend: backend.name in ("numpy", "strict-device") or backend.gpu)
 def test_plots(backend):
+    pytest.importorskip("matplotlib").use("agg")
     import matplotlib.pyplot as plt
 
     from gpuscale import plot

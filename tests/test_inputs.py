@@ -4,13 +4,12 @@ import pickle
 from decimal import Decimal
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
+from tests.optional import jnp, pa, pd, pl
 
 CLEAN = np.array([[1, 0.5, 1], [np.nan, 1.5, 0], [4, 3.5, 1], [6, 2, np.nan]])
 COLUMNS = {"a": [1, None, 4, 6], "b": [0.5, 1.5, 3.5, 2.0], "c": [True, False, True, None]}
@@ -22,7 +21,7 @@ FORMS = {
     "long double": lambda: CLEAN.astype(np.longdouble),
     "pandas nullable": lambda: pd.DataFrame(COLUMNS).astype({"a": "Int16", "b": "float32", "c": "boolean"}),
     "pandas objects": lambda: pd.DataFrame(COLUMNS | {"b": list(map(Decimal, COLUMNS["b"]))}, dtype=object),
-    "pandas arrow": lambda: pd.DataFrame(COLUMNS).convert_dtypes(dtype_backend="pyarrow"),
+    "pandas arrow": lambda: pa.table(COLUMNS).to_pandas(types_mapper=pd.ArrowDtype),
     "polars": lambda: pl.DataFrame(COLUMNS),
 }
 
@@ -46,18 +45,22 @@ def test_masked_integers_are_missing():
     [
         ([[1, 2], [3, np.inf]], "infinity.*column 1"),
         ([[1, "two"]], "column 1 of X holds the string 'two'"),
-        (pd.DataFrame({"n": [1], "city": ["Oslo"]}), "column 'city'"),
-        (pl.DataFrame({"n": [1], "city": ["Oslo"]}), "column 'city'"),
-        (pd.DataFrame({"n": [1], "day": pd.to_datetime(["2020-01-01"])}), "column 'day'.*real numbers"),
+        (lambda: pd.DataFrame({"n": [1], "city": ["Oslo"]}), "column 'city'"),
+        (lambda: pl.DataFrame({"n": [1], "city": ["Oslo"]}), "column 'city'"),
+        (
+            lambda: pd.DataFrame({"n": [1], "day": pd.to_datetime(["2020-01-01"])}),
+            "column 'day'.*real numbers",
+        ),
         (np.ones((2, 2), complex), "Complex"),
         (np.ones((0, 2)), "0 sample"),
         (np.ones(2), "Reshape"),
         (scipy.sparse.eye(2, format="csr"), "Sparse input is not supported"),
-        (pl.LazyFrame({"n": [1]}), "Collect"),
+        (lambda: pl.LazyFrame({"n": [1]}), "Collect"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_bad_input_is_named_and_changes_nothing(make, bad, message):
+    bad = bad() if callable(bad) else bad
     model = make().fit(np.arange(18.0).reshape(6, 3))
     before = pickle.dumps(model)
     with pytest.raises((ValueError, TypeError), match=message):
@@ -152,8 +155,7 @@ def test_bad_out(out, message):
 
 
 def test_a_device_without_float64_is_still_exact():
-    import array_api_strict as xp
-
+    xp = pytest.importorskip("array_api_strict")
     X = xp.asarray([[2**24], [2**24 + 2]], dtype=xp.float32, device=xp.Device("no_float64"))
     scaled, (distances, _) = gs.scale(X), gs.knn(X, None, 1)
     assert scaled.device == distances.device == X.device
@@ -163,8 +165,6 @@ def test_a_device_without_float64_is_still_exact():
 
 @pytest.mark.parametrize("kernels", ["auto", "portable"])
 def test_jax_in_its_default_32_bits_is_still_exact(kernels):
-    import jax.numpy as jnp
-
     X = jnp.array([[2**24], [2**24 + 2]])
     with gs.config_context(kernels=kernels):
         scaled, model = gs.scale(X), gs.KNeighborsClassifier(1).fit(X, [2**40, 5])

@@ -6,9 +6,12 @@ import importlib
 import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+
+from tests.backends import BACKENDS
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
@@ -17,6 +20,30 @@ LAYERS = [
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = sorted((ROOT / "gpuscale").rglob("*.py"))
+OPTIONAL = {
+    "dask",
+    "distributed",
+    "h5py",
+    "jax",
+    "matplotlib",
+    "pandas",
+    "polars",
+    "pyarrow",
+    "torch",
+    "zarr",
+}
+
+
+@contextmanager
+def _skip_without_optional_libraries():
+    try:
+        yield
+    except ImportError as error:
+        missing = (getattr(error.__cause__, "name", None) or error.name or "").partition(".")[0]
+        if missing not in OPTIONAL:
+            raise
+        pytest.importorskip(missing)
+        raise
 
 
 def test_imports_point_downwards():
@@ -36,7 +63,8 @@ def test_imports_point_downwards():
     "path", [path for path in SOURCES if ">>> " in path.read_text()], ids=lambda path: path.stem
 )
 def test_docstring_examples(path):
-    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    with _skip_without_optional_libraries():
+        module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     result = doctest.testmod(module)
     assert result.attempted and not result.failed
 
@@ -48,23 +76,35 @@ PAGES = [
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_in_the_docs(page, tmp_path, monkeypatch):
-    """A page's examples share their names. One that follows a "needs" comment runs only where that is met."""
-    from tests.backends import has_gpu
-
+    """A page's examples share their names. One that follows a "needs" comment is only compiled."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    names = {"__name__": "example"}
-    for needs, code in re.findall(
-        r"(?:<!-- needs (.*?) -->\n)?```python\n(.*?)```", page.read_text(), re.DOTALL
-    ):
-        example = compile(code, page.name, "exec")
-        needs = needs or ("a GPU" if re.search(r"cupy|cuda", code) else "")
-        if not needs or (needs == "a GPU" and has_gpu()):
-            exec(example, names)
+    found = re.findall(r"(<!-- needs .*? -->\n)?```python\n(.*?)```", page.read_text(), re.DOTALL)
+    examples = [(needs, code, compile(code, page.name, "exec")) for needs, code in found]
+    runnable = [(code, compiled) for needs, code, compiled in examples if not needs]
+    assert runnable, "none of this page's examples can ever run"
+    names, unmet = {"__name__": "example"}, []
+    for code, compiled in runnable:
+        if reason := _why_not(code):
+            unmet.append(reason)
+            continue
+        with _skip_without_optional_libraries():
+            exec(compiled, names)
+    if len(unmet) == len(runnable):
+        pytest.skip(f"no example could run: {unmet[0]}")
+
+
+def _why_not(code):
+    """Why this machine cannot run an example that uses a GPU, or None."""
+    backend = (
+        "torch-cuda" if re.search(r'"cuda"|\.cuda\(', code) else "cupy" if "import cupy" in code else None
+    )
+    return next((each.missing() for each in BACKENDS if each.name == backend), None)
 
 
 def test_the_benchmarks_run_at_toy_size(tmp_path):
+    pytest.importorskip("matplotlib")
     from benchmarks.case import load_cases
     from benchmarks.chart import HEADLINES
 

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
@@ -18,41 +17,46 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import gpuscale as gs
 from gpuscale._io.models import CLASSES
+from tests.optional import pd
+
+
+def table():
+    return pd.DataFrame({"höhe": np.arange(12.0) ** 2, "mass": np.arange(12.0) * 5 % 7})
+
 
 # The files in tests/saved hold the models below. They are never rewritten: a new format adds a folder.
-X = pd.DataFrame({"höhe": np.arange(12.0) ** 2, "mass": np.arange(12.0) * 5 % 7})
 LABELS, AMOUNTS = np.array(["low", "mid", "high"]).repeat(4), np.arange(24.0).reshape(12, 2)
 MODELS = {
     "StandardScaler": lambda: gs.StandardScaler(ddof=1, dtype=np.float32).fit(
-        X, sample_weight=np.arange(12) / 2
+        table(), sample_weight=np.arange(12) / 2
     ),
-    "MinMaxScaler": lambda: gs.MinMaxScaler((-1, 1), clip=True).set_output(transform="pandas").fit(X),
-    "MaxAbsScaler": lambda: gs.MaxAbsScaler().fit(X),
-    "RobustScaler": lambda: gs.RobustScaler(with_centering=False).fit(X),
-    "Normalizer": lambda: gs.Normalizer("l1").fit(X),
-    "NearestNeighbors": lambda: gs.NearestNeighbors(p=np.inf).fit(X),
-    "KNeighborsTransformer": lambda: gs.KNeighborsTransformer(n_neighbors=2, p=3).fit(X),
-    "KNeighborsClassifier": lambda: gs.KNeighborsClassifier(3).fit(X, LABELS, np.arange(12) + 1),
-    "KNeighborsRegressor": lambda: gs.KNeighborsRegressor(weights="distance").fit(X, AMOUNTS),
+    "MinMaxScaler": lambda: gs.MinMaxScaler((-1, 1), clip=True).set_output(transform="pandas").fit(table()),
+    "MaxAbsScaler": lambda: gs.MaxAbsScaler().fit(table()),
+    "RobustScaler": lambda: gs.RobustScaler(with_centering=False).fit(table()),
+    "Normalizer": lambda: gs.Normalizer("l1").fit(table()),
+    "NearestNeighbors": lambda: gs.NearestNeighbors(p=np.inf).fit(table()),
+    "KNeighborsTransformer": lambda: gs.KNeighborsTransformer(n_neighbors=2, p=3).fit(table()),
+    "KNeighborsClassifier": lambda: gs.KNeighborsClassifier(3).fit(table(), LABELS, np.arange(12) + 1),
+    "KNeighborsRegressor": lambda: gs.KNeighborsRegressor(weights="distance").fit(table(), AMOUNTS),
     "RadiusNeighborsClassifier": lambda: gs.RadiusNeighborsClassifier(5, outlier_label="most_frequent").fit(
-        X, LABELS
+        table(), LABELS
     ),
-    "RadiusNeighborsRegressor": lambda: gs.RadiusNeighborsRegressor(30).fit(X, AMOUNTS[:, 0]),
+    "RadiusNeighborsRegressor": lambda: gs.RadiusNeighborsRegressor(30).fit(table(), AMOUNTS[:, 0]),
     "KNeighborsClassifierCV": lambda: gs.KNeighborsClassifierCV(
         scalers=[None, gs.RobustScaler()], n_neighbors=range(1, 3), cv=StratifiedKFold(2)
-    ).fit(X, LABELS),
+    ).fit(table(), LABELS),
     "KNeighborsRegressorCV": lambda: gs.KNeighborsRegressorCV(scalers=["minmax"], n_neighbors=[2], cv=2).fit(
-        X, AMOUNTS
+        table(), AMOUNTS
     ),
     "Pipeline": lambda: make_pipeline(gs.StandardScaler(), "passthrough", gs.KNeighborsClassifier(1)).fit(
-        X, LABELS
+        table(), LABELS
     ),
 }
 
 
 def answers(model):
     method = next(name for name in ("predict", "transform", "kneighbors") if hasattr(model, name))
-    found = getattr(model, method)(X + 0.75)
+    found = getattr(model, method)(table() + 0.75)
     return found.toarray() if scipy.sparse.issparse(found) else np.asarray(found)
 
 
@@ -108,9 +112,9 @@ def test_labels_survive(labels, tmp_path):
 
 
 def test_partial_fit_goes_on_and_constants_load(tmp_path):
-    gs.save(gs.StandardScaler().fit(X[:5]), tmp_path / "model")
-    resumed = gs.load(tmp_path / "model").partial_fit(X[5:])
-    assert_array_equal(resumed.var_, gs.StandardScaler().fit(X[:5]).partial_fit(X[5:]).var_)
+    gs.save(gs.StandardScaler().fit(table()[:5]), tmp_path / "model")
+    resumed = gs.load(tmp_path / "model").partial_fit(table()[5:])
+    assert_array_equal(resumed.var_, gs.StandardScaler().fit(table()[:5]).partial_fit(table()[5:]).var_)
     gs.save(gs.MinMaxScaler.from_range(0, 4), tmp_path / "model")
     assert gs.load(tmp_path / "model").transform([[1, 2]]).tolist() == [[0.25, 0.5]]
 
@@ -119,17 +123,17 @@ def test_partial_fit_goes_on_and_constants_load(tmp_path):
     ("make", "error", "message"),
     [
         (
-            lambda: gs.KNeighborsClassifier(weights=lambda d: d).fit(X, LABELS),
+            lambda: gs.KNeighborsClassifier(weights=lambda d: d).fit(table(), LABELS),
             TypeError,
             "weights cannot be saved",
         ),
         (
-            lambda: make_pipeline(PolynomialFeatures(), gs.Normalizer()).fit(X),
+            lambda: make_pipeline(PolynomialFeatures(), gs.Normalizer()).fit(table()),
             TypeError,
             "PolynomialFeatures",
         ),
         (lambda: make_pipeline(gs.StandardScaler()), NotFittedError, "StandardScaler is not fitted"),
-        (lambda: gs.MaxAbsScaler().fit(X).set_params(clip="yes"), ValueError, "clip"),
+        (lambda: gs.MaxAbsScaler().fit(table()).set_params(clip="yes"), ValueError, "clip"),
     ],
 )
 def test_a_refusal_writes_nothing(make, error, message, tmp_path):

@@ -2,15 +2,15 @@
 
 import copy
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
-import gpuscale.torch
+from tests.optional import jax, jnp
+
+torch = pytest.importorskip("torch")
+import gpuscale.torch  # noqa: E402
 
 PRESSURE = (101325 + 300 * np.random.default_rng(0).standard_normal((64, 3))).astype(np.float32)
 SCALERS = {
