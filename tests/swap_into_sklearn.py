@@ -7,7 +7,6 @@ import sklearn.neighbors
 import sklearn.preprocessing
 
 import gpuscale as gs
-from gpuscale._neighbors.queries import KNeighborsQueries
 
 SWAPPED = {
     sklearn.preprocessing: (
@@ -22,7 +21,6 @@ SWAPPED = {
 for module, names in SWAPPED.items():
     for name in names:
         setattr(module, name, getattr(gs, name))
-sklearn.neighbors._base.KNeighborsMixin = KNeighborsQueries  # how the tests tell k from radius estimators
 
 # Each reason is a row of docs/differences.md. A test that stops at one of these refusals is skipped.
 REFUSALS = "Sparse input is not supported|The 'metric' parameter of|metric_params .* are not supported"

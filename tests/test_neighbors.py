@@ -83,9 +83,9 @@ def test_softmax_does_not_overflow(backend):
         lambda **given: gs.RadiusNeighborsRegressor(2.0, **given),
     ],
 )
-def test_sample_weight_multiplies_votes(backend, make):
+def test_vote_weight_multiplies_votes(backend, make):
     X, y = column(backend, [0, 1, 2, 50]), [10.0, 20.0, 40.0, 0.0]
-    assert backend.host(make().fit(X, y, [2, 1, 1, 9]).predict(X[:1, :])).tolist() == [20]
+    assert backend.host(make().fit(X, y, vote_weight=[2, 1, 1, 9]).predict(X[:1, :])).tolist() == [20]
     # A row of weight 0 does not take the vote by being at distance 0.
     assert backend.host(make(weights="distance").fit(X, y, [0, 1, 2, 9]).predict(X[:1, :])).tolist() == [30]
 
@@ -208,7 +208,7 @@ def test_changing_the_array_after_fit_changes_nothing(backend):
 
 
 def test_what_is_and_is_not_copied(tmp_path):
-    import pandas as pd
+    pd = pytest.importorskip("pandas")
 
     X, frozen = np.ones((4, 2)), np.ones((4, 2))
     view = X.view()
@@ -290,8 +290,7 @@ def test_an_output_too_large_is_refused_with_its_size():
 
 
 def test_precision_switches_change_nothing():
-    import jax
-    import torch
+    jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
 
     X, queries = oracle.make("shell", 900, 10, 32, "float32")
     rows = oracle.nearest(queries, X, 5)[1]

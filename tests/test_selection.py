@@ -1,7 +1,6 @@
 """The cross-validated estimators equal GridSearchCV over the same pipeline, and do not leak."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_wine
@@ -40,7 +39,7 @@ def test_equals_grid_search(kind, y, scoring, cv):
     assert (ours.best_index_, ours.best_score_) == (theirs.best_index_, theirs.best_score_)
     assert_array_equal(ours.predict(X), theirs.predict(X))
     assert ours.score(X[::-1] * 1.1, y) == theirs.score(X[::-1] * 1.1, y)
-    assert len(pd.DataFrame(ours.cv_results_)) == 16
+    assert {len(column) for column in ours.cv_results_.values()} == {16}
 
 
 @pytest.mark.backends(keep=lambda backend: not backend.slow)

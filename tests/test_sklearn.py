@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
@@ -32,18 +31,11 @@ NEIGHBORS = [
 
 
 def expected_failures(estimator):
-    reasons = {
-        gs.KNeighborsClassifier: "A repeated row would take up more of the k places.",
-        gs.KNeighborsRegressor: "A repeated row would take up more of the k places.",
-        gs.RadiusNeighborsClassifier: "The check's queries have no neighbours, with weights or with repeats.",
-    }
-    reason = reasons.get(type(estimator))
-    failures = {"check_sample_weight_equivalence_on_dense_data": reason} if reason else {}
     if getattr(estimator, "metric", None) == "precomputed":
-        failures["check_estimators_nan_inf"] = (
-            "The check's queries also have the wrong width, which is named first."
-        )
-    return failures
+        return {
+            "check_estimators_nan_inf": "The check's queries also have the wrong width, which is named first."
+        }
+    return {}
 
 
 @estimator_checks.parametrize_with_checks(SCALERS + NEIGHBORS, expected_failed_checks=expected_failures)
@@ -111,6 +103,7 @@ def test_wine(backend, metric, raw, scaled):
 
 
 def test_meta_estimators_give_scikit_learns_results():
+    pd = pytest.importorskip("pandas")
     frame = load_wine(as_frame=True).data
     X, y = frame.drop(columns="alcohol"), frame["alcohol"]
 

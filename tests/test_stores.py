@@ -1,9 +1,9 @@
 """Memory maps, Zarr and HDF5, and host data sent to a device, in blocks far smaller than the data."""
 
-import h5py
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
-import zarr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
@@ -14,13 +14,15 @@ from tests import oracle
 @pytest.fixture(params=["memmap", "zarr", "hdf5"])
 def store(request, tmp_path):
     budget = 0.015 if request.param == "memmap" else 0.1  # a memory map's blocks need no room to be decoded
-    with h5py.File(tmp_path / "data.h5", "w") as file, gs.config_context(working_memory=budget):
+    with ExitStack() as stack, gs.config_context(working_memory=budget):
+        if request.param == "hdf5":
+            file = stack.enter_context(pytest.importorskip("h5py").File(tmp_path / "data.h5", "w"))
 
         def make(name, values):
             if request.param == "memmap":
                 stored = np.lib.format.open_memmap(tmp_path / name, "w+", values.dtype, values.shape)
             elif request.param == "zarr":
-                stored = zarr.create_array(
+                stored = pytest.importorskip("zarr").create_array(
                     tmp_path / name, shape=values.shape, dtype=values.dtype, chunks=(500, 6)
                 )
             else:

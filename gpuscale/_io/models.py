@@ -89,15 +89,16 @@ def _held(table: Any) -> Array:
 
 
 def state_of(model: Any) -> dict[str, Any]:
-    held = vars(model)
+    held = vars(model)  # a refit in another thread replaces this dict, and leaves it as it is
     state = {name.strip("_"): held[name] for name in _REQUIRED[type(model)] + _OPTIONAL if name in held}
     if "_moments" in held:
         state["moments"] = held["_moments"]._asdict()
     if "_corpus" in held:
-        metric = model._corpus.metric
-        state |= {"rows": _held(model._corpus.rows), "metric": metric.function or metric.name, "p": metric.p}
+        rows, metric = held["_corpus"].rows, held["_corpus"].metric
+        state |= {"rows": _held(rows), "metric": metric.function or metric.name, "p": metric.p}
     if "_targets" in held:
-        state |= {"targets": _held(model._targets), "sample_weight": model._shares and _held(model._shares)}
+        vote_weight = held["_shares"] and _held(held["_shares"])
+        state |= {"targets": _held(held["_targets"]), "sample_weight": vote_weight}
     return state
 
 
@@ -157,7 +158,8 @@ def _restore_neighbors(model: Any, state: dict[str, Any]) -> None:
     targets, weights = state["targets"], state["sample_weight"]
     model._shares = None if weights is None else Replicated(read_weights(weights, len(rows)))
     if isinstance(model, Classifier):
-        sizes = [len(classes) for classes in model._classes()]
+        sizes = list(map(len, model.classes_ if model.outputs_2d_ else [model.classes_]))
+        model._class_counts = sizes
         _expect(targets, (len(rows), len(sizes)), "targets", "int64")
         if targets.min() < 0 or (targets.max(axis=0) >= sizes).any():
             raise ValueError("a label is not among the classes")

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 from joblib import cpu_count
-from sklearn.base import MultiOutputMixin
+from sklearn.neighbors._base import NeighborsBase as SklearnNeighbors
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._arrays.core import FLOATS, Array, dtype_name
+from .._arrays.core import FLOATS, Array, dtype_name, is_array
+from .._arrays.transfer import to_host
 from .._blocks.corpus import Corpus, Task
 from .._config import config_context
 from .._estimator import Estimator
@@ -37,12 +38,30 @@ def distance_dtype(*arrays: Array) -> str | None:
 def limit_threads(n_jobs: int | None) -> AbstractContextManager[None]:
     if n_jobs is None or n_jobs == -1:
         return nullcontext()
-    if n_jobs == 0:
-        raise ValueError("n_jobs must not be 0.")
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
     return config_context(threads=n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
 
 
-class NeighborsBase(MultiOutputMixin, Estimator):
+class Refittable(Estimator):
+    def _snapshot(self) -> Self:
+        """A shallow copy. A query works on one, so that a refit in another thread cannot reach it."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
+    def _become(self, fitted: Self) -> Self:
+        """Takes on, in one step, the state of a snapshot that has been fitted."""
+        self.__dict__ = fitted.__dict__
+        return self
+
+
+class NeighborsBase(Refittable):
+    """Each public subclass names its scikit-learn twin as its last base, for others' `isinstance` checks.
+
+    The twin supplies the mixins and the tags. Every method that fits or answers is overridden.
+    """
+
     metric: MetricName
     p: float
     metric_params: dict[str, Any] | None
@@ -58,6 +77,17 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         "n_jobs": [Integral, None],
         "copy": ["boolean"],
     }
+
+    # scikit-learn reads these three from a fitted model that it is given in place of X.
+    _fit_method = "brute"
+    _tree = None
+
+    @property
+    def _fit_X(self) -> Array:
+        if not self.__sklearn_is_fitted__():
+            raise self._not_fitted()
+        rows = self._corpus.rows
+        return to_host(rows) if is_array(rows) else rows
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Stores the arguments of `__init__`, whose signature is what scikit-learn reads."""
@@ -85,23 +115,24 @@ class NeighborsBase(MultiOutputMixin, Estimator):
         self._validate_params()
         if isinstance(X, NeighborsBase) and X.__sklearn_is_fitted__():
             X = X._corpus.rows
+        elif isinstance(X, SklearnNeighbors):
+            X = X._fit_X
         elif hasattr(X, "get_arrays"):  # scikit-learn's KDTree and BallTree
             X = X.get_arrays()[0]
         return read_matrix(X, type(self).__name__)
 
     def _fit_rows(self, X: Any, data: Array) -> None:
-        """Takes in `data`, which was read from X. Nothing is changed if it is refused."""
+        """Takes in `data`, which was read from X. It is called on a snapshot."""
         metric = self._resolve_metric()
         check_width_for(metric, data)
+        self._record_columns(X, data.shape[1])
         with limit_threads(self.n_jobs):
-            corpus = Corpus(data, metric, self.copy)
-            corpus.prepare()
+            self._corpus = Corpus(data, metric, self.copy)
+            self._corpus.prepare()
         if metric.name == "precomputed" and data.shape[0] != data.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be square. Input is a {data.shape[0]}x{data.shape[1]} matrix."
             )
-        self._record_columns(X, data.shape[1])
-        self._corpus = corpus
         self.n_samples_fit_ = data.shape[0]
         self.effective_metric_ = metric.name if self.metric in ("minkowski", "p") else self.metric
         self.effective_metric_params_ = {
@@ -116,6 +147,11 @@ class NeighborsBase(MultiOutputMixin, Estimator):
     def _read_queries(self, X: Any) -> Array | None:
         if not self.__sklearn_is_fitted__():
             raise self._not_fitted()
+        if (self.n_samples_fit_, self.n_features_in_) != self._corpus.shape:
+            raise ValueError(
+                f"n_samples_fit_ and n_features_in_ are {self.n_samples_fit_} and {self.n_features_in_}, but "
+                f"the fitted rows have shape {self._corpus.shape}. Only fit may change them."
+            )
         if X is None:
             return None
         self._check_names(X)
@@ -129,5 +165,6 @@ class NeighborsBase(MultiOutputMixin, Estimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         return tags

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn import neighbors
 from sklearn.metrics import accuracy_score
 
 from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, namespace
@@ -89,18 +89,28 @@ def _present_probabilities(
     return [batch.space.export(each, batch.space.default_float) for each in shares]
 
 
-class Classifier(ClassifierMixin, Supervised):
+class Classifier(Supervised):
     classes_: Any
     outputs_2d_: bool
-    score = Supervised.score
+    _class_counts: list[int]  # for each output; the positions in `_targets` stay below them
 
     def _encode(self, y: Array) -> dict[str, Any]:
         classes, table = encode_labels(y)
         many = len(classes) > 1
-        return {"classes_": classes if many else classes[0], "outputs_2d_": many, "_targets": table}
+        return {
+            "classes_": classes if many else classes[0],
+            "outputs_2d_": many,
+            "_targets": table,
+            "_class_counts": list(map(len, classes)),
+        }
 
     def _classes(self) -> list[Array]:
-        return self.classes_ if self.outputs_2d_ else [self.classes_]
+        classes = list(map(np.asarray, self.classes_ if self.outputs_2d_ else [self.classes_]))
+        if [each.shape for each in classes] != [(count,) for count in self._class_counts]:
+            raise ValueError(
+                f"classes_ no longer has as many labels as the fit found, which was {self._class_counts}."
+            )
+        return classes
 
     def _outliers(self) -> list[Any] | None:
         return None
@@ -108,7 +118,7 @@ class Classifier(ClassifierMixin, Supervised):
     def _predictions(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
         queries = self._read_queries(X)
         classes, outliers = self._classes(), self._outliers()
-        sizes = list(map(len, classes))
+        sizes = self._class_counts
         extra = [np.array([label], dtype=classes[0].dtype.type) for label in outliers or ()]
         present = partial(_present_labels, classes, outliers, Replicated(np.concat(classes + extra)))
         return self._predict(
@@ -118,7 +128,7 @@ class Classifier(ClassifierMixin, Supervised):
     def _probabilities(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
         """What `predict_proba` gives for each variant and output, from one search."""
         queries = self._read_queries(X)
-        sizes = list(map(len, self._classes()))
+        sizes = self._class_counts
         present = partial(_present_probabilities, self._classes(), self._outliers())
         return self._predict(
             queries, variants, partial(_tally, voting.probabilities, sizes), present, sum(sizes), sum(sizes)
@@ -126,8 +136,8 @@ class Classifier(ClassifierMixin, Supervised):
 
     def predict_proba(self, X: Any) -> Any:
         """Each class's share of the vote, in the order of `classes_`. A list of those for several outputs."""
-        shares = self._probabilities(X, [(None, self.weights)])
-        return shares if self.outputs_2d_ else shares[0]
+        shares = self._snapshot()._probabilities(X, [(None, self.weights)])
+        return shares if len(shares) > 1 else shares[0]
 
     def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
         if y.shape == predicted.shape and y.dtype.kind == predicted.dtype.kind != "f":
@@ -135,13 +145,8 @@ class Classifier(ClassifierMixin, Supervised):
             return float(np.average(right.all(axis=1) if right.ndim == 2 else right, weights=sample_weight))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
 
-
-class KNeighborsClassifier(Classifier, KNeighborsSupervised):
+class KNeighborsClassifier(Classifier, KNeighborsSupervised, neighbors.KNeighborsClassifier):
     """Classify by the vote of the k nearest rows. A tied vote goes to the smallest label.
 
     >>> KNeighborsClassifier(1).fit([[0.0], [10.0]], ["low", "high"]).predict([[8.0]]).tolist()
@@ -164,7 +169,7 @@ class KNeighborsClassifier(Classifier, KNeighborsSupervised):
     """
 
 
-class RadiusNeighborsClassifier(Classifier, RadiusSupervised):
+class RadiusNeighborsClassifier(Classifier, RadiusSupervised, neighbors.RadiusNeighborsClassifier):
     """Classify by the vote of the rows within a radius.
 
     >>> model = RadiusNeighborsClassifier(2.0, outlier_label=-1).fit([[0.0], [10.0]], [0, 1])
@@ -201,7 +206,10 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised):
         self._set_parameters(locals())
 
     def _outliers(self) -> list[Any] | None:
-        return self.outlier_label_
+        labels = self.outlier_label_
+        if labels is not None and len(labels) != len(self._class_counts):
+            raise ValueError(f"outlier_label_ must have one label for each output, not {labels!r}.")
+        return labels
 
     def _encode(self, y: Array) -> dict[str, Any]:
         encoded = super()._encode(y)
@@ -237,6 +245,6 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised):
 
 
 def _same_kind(classes: Array, label: Any) -> bool:
-    if classes.dtype.kind in "OUS" or isinstance(label, str):
-        return classes.dtype.kind in "OUS" and isinstance(label, str)
+    if classes.dtype.kind in "OUST" or isinstance(label, str):
+        return classes.dtype.kind in "OUST" and isinstance(label, str)
     return bool(np.asarray(label).astype(classes.dtype) == label)

@@ -20,17 +20,22 @@ from .._ops.requests import Nearest, Within
 from .base import NeighborsBase, distance_dtype
 
 
-def nearest_request(k: Any, n_rows: int, queries: Array | None) -> Nearest:
+def checked_k(k: object) -> int:
     if not isinstance(k, Integral) or isinstance(k, bool):
         raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
     if int(k) < 1:
         raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-    if int(k) > n_rows - (queries is None):
+    return int(k)
+
+
+def nearest_request(k: object, n_rows: int, queries: Array | None) -> Nearest:
+    count = checked_k(k)
+    if count > n_rows - (queries is None):
         raise ValueError(
             f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k}, "
             f"n_samples_fit = {n_rows}, n_samples = {n_rows if queries is None else queries.shape[0]}"
         )
-    return Nearest(int(k))
+    return Nearest(count)
 
 
 def _export(largest_first: bool, dtype: str | None, with_distances: bool, batch: Batch) -> list[Array]:
@@ -101,9 +106,10 @@ class KNeighborsQueries(NeighborsBase):
 
         With no X, the queries are the fitted rows, and none is its own neighbour.
         """
-        queries = self._read_queries(X)
-        found = self._run(
-            queries, listing(self._corpus, queries, self._request(queries, n_neighbors), return_distance)
+        model = self._snapshot()
+        queries = model._read_queries(X)
+        found = model._run(
+            queries, listing(model._corpus, queries, model._request(queries, n_neighbors), return_distance)
         )
         return tuple(found) if return_distance else found[0]
 
@@ -111,11 +117,12 @@ class KNeighborsQueries(NeighborsBase):
         self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
     ) -> Any:
         """`kneighbors` as a SciPy CSR matrix, on the host, of ones or of distances."""
+        model = self._snapshot()
         if _wants_distances(mode):
-            distances, rows = all_on_host(self.kneighbors(X, n_neighbors))
+            distances, rows = all_on_host(model.kneighbors(X, n_neighbors))
         else:
-            distances, rows = None, on_host(self.kneighbors(X, n_neighbors, return_distance=False))
-        return _graph(np.arange(0, rows.size + 1, rows.shape[1]), rows, distances, self.n_samples_fit_)
+            distances, rows = None, on_host(model.kneighbors(X, n_neighbors, return_distance=False))
+        return _graph(np.arange(0, rows.size + 1, rows.shape[1]), rows, distances, model.n_samples_fit_)
 
 
 class RadiusQueries(NeighborsBase):

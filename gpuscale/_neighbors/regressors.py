@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import RegressorMixin
+from sklearn import neighbors
 from sklearn.metrics import r2_score
 
 from .._arrays.core import Array, namespace
@@ -32,8 +32,7 @@ def _present(
     return [batch.space.export(means[0][:, 0] if flat else means[0], dtype or batch.space.default_float)]
 
 
-class Regressor(RegressorMixin, Supervised):
-    score = Supervised.score
+class Regressor(Supervised):
     _target_dtype: str | None
     _target_shape: Sequence[int]
 
@@ -61,7 +60,7 @@ class Regressor(RegressorMixin, Supervised):
         return float(r2_score(y, predicted.astype(np.float64), sample_weight=sample_weight))
 
 
-class KNeighborsRegressor(Regressor, KNeighborsSupervised):
+class KNeighborsRegressor(Regressor, KNeighborsSupervised, neighbors.KNeighborsRegressor):
     """Predict the weighted mean of the k nearest rows' targets.
 
     >>> KNeighborsRegressor(2).fit([[0.0], [1.0], [9.0]], [10.0, 20.0, 90.0]).predict([[0.2]]).tolist()
@@ -71,7 +70,7 @@ class KNeighborsRegressor(Regressor, KNeighborsSupervised):
     """
 
 
-class RadiusNeighborsRegressor(Regressor, RadiusSupervised):
+class RadiusNeighborsRegressor(Regressor, RadiusSupervised, neighbors.RadiusNeighborsRegressor):
     """Predict the weighted mean of the targets within a radius, or NaN where there are none.
 
     >>> RadiusNeighborsRegressor(1.0).fit([[0.0], [1.0], [9.0]], [10.0, 20.0, 90.0]).predict([[0.2]]).tolist()

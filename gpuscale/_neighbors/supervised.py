@@ -14,7 +14,7 @@ from .._blocks.corpus import Batch, Task
 from .._inputs import read, read_weights
 from .._ops import voting
 from .._ops.requests import Nearest, Request
-from .base import NeighborsBase
+from .base import MetricName, NeighborsBase
 from .queries import KNeighborsQueries, RadiusQueries, all_on_host, on_host, split
 from .targets import as_labels, check_shape
 
@@ -52,7 +52,7 @@ class Prediction:
         if (callable(rule) or given) and not xp.all(xp.any(weights != 0, axis=1)):
             raise ValueError(
                 "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this "
-                "case if you are using a user-defined function. With sample_weight, raise n_neighbors."
+                "case if you are using a user-defined function. With vote_weight, raise n_neighbors."
             )
         return self.present(batch, self.tally(targets, weights), None)
 
@@ -88,6 +88,13 @@ def _checked(weights: Array, distances: Array) -> Array:
     return weights
 
 
+def check_rule(rule: Weights, metric: MetricName) -> None:
+    if not callable(rule) and rule not in (None, "uniform", "distance", "softmax"):
+        raise ValueError(f"weights must be 'uniform', 'distance', 'softmax' or a function, not {rule!r}.")
+    if rule == "distance" and metric == "inner_product":
+        raise ValueError("weights='distance' needs a distance, which inner_product is not. Use 'softmax'.")
+
+
 class Supervised(NeighborsBase):
     weights: Weights
     temperature: float
@@ -112,28 +119,23 @@ class Supervised(NeighborsBase):
     def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Take X as the rows to search among, y as their targets, and `sample_weight` as their votes."""
-        data = self._read_rows(X)
+    def fit(self, X: Any, y: Any, vote_weight: Any = None) -> Self:
+        """Take X as the rows to search among, and y as their targets.
+
+        `vote_weight` multiplies each row's vote. That is not the same as repeating the row, which is what
+        scikit-learn's meta-estimators would take a `sample_weight` to mean.
+        """
+        model = self._snapshot()
+        data = model._read_rows(X)
         if y is None:
             raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
-        self._check_rule(self.weights)
+        check_rule(model.weights, model.metric)
         y = as_labels(y)
         check_shape(y, data.shape[0])
-        encoded = self._encode(y)
-        shares = None if sample_weight is None else read_weights(sample_weight, data.shape[0])
-        self._fit_rows(X, data)
-        self.__dict__.update(encoded)
-        self._shares = None if shares is None else Replicated(shares)
-        return self
-
-    def _check_rule(self, rule: Weights) -> None:
-        if not callable(rule) and rule not in (None, "uniform", "distance", "softmax"):
-            raise ValueError(f"weights must be 'uniform', 'distance', 'softmax' or a function, not {rule!r}.")
-        if rule == "distance" and self.metric == "inner_product":
-            raise ValueError(
-                "weights='distance' needs a distance, which inner_product is not. Use 'softmax'."
-            )
+        model.__dict__.update(model._encode(y))
+        model._shares = None if vote_weight is None else Replicated(read_weights(vote_weight, data.shape[0]))
+        model._fit_rows(X, data)
+        return self._become(model)
 
     def _predict(
         self,
@@ -146,7 +148,9 @@ class Supervised(NeighborsBase):
     ) -> list[Array]:
         """`width` is the numbers returned for each query and variant, and `scratch` those held meanwhile."""
         for _, rule in variants:
-            self._check_rule(rule)
+            check_rule(rule, self._corpus.metric.name)
+        if not (isinstance(self.temperature, Real) and 0 < self.temperature < np.inf):
+            raise ValueError(f"temperature must be a finite number above 0, not {self.temperature!r}.")
         request = self._request_for(queries, [k for k, _ in variants])
         finish = Prediction(
             variants, self.temperature, self._corpus.metric.name == "inner_product", tally, present
@@ -156,7 +160,7 @@ class Supervised(NeighborsBase):
 
     def predict(self, X: Any) -> Array:
         """The prediction for each query or, for None, for each fitted row from the others."""
-        return self._predictions(X, [(None, self.weights)])[0]
+        return self._snapshot()._predictions(X, [(None, self.weights)])[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy for a classifier, and R² for a regressor."""
@@ -200,7 +204,7 @@ class KNeighborsSupervised(Supervised, KNeighborsQueries):
         ks = list(n_neighbors)
         if not ks:
             raise ValueError("n_neighbors is empty.")
-        predictions = self._predictions(X, [(k, self.weights) for k in ks])
+        predictions = self._snapshot()._predictions(X, [(k, self.weights) for k in ks])
         return dict(zip(map(int, ks), self._scores(predictions, y, sample_weight), strict=True))
 
 

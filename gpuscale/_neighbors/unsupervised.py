@@ -2,14 +2,14 @@
 
 from typing import Any, ClassVar, Self
 
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn import neighbors
 from sklearn.utils._param_validation import StrOptions
 
 from .base import MetricName
-from .queries import KNeighborsQueries, RadiusQueries
+from .queries import KNeighborsQueries, RadiusQueries, checked_k
 
 
-class NearestNeighbors(KNeighborsQueries, RadiusQueries):
+class NearestNeighbors(KNeighborsQueries, RadiusQueries, neighbors.NearestNeighbors):
     """Exact nearest neighbours, by count or by radius.
 
     >>> distances, indices = NearestNeighbors(n_neighbors=2).fit([[0.0], [1.0], [5.0]]).kneighbors([[4.0]])
@@ -61,11 +61,12 @@ class NearestNeighbors(KNeighborsQueries, RadiusQueries):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Take X as the rows to search among."""
-        self._fit_rows(X, self._read_rows(X))
-        return self
+        model = self._snapshot()
+        model._fit_rows(X, model._read_rows(X))
+        return self._become(model)
 
 
-class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KNeighborsQueries):
+class KNeighborsTransformer(KNeighborsQueries, neighbors.KNeighborsTransformer):
     """Turn rows into their graph of nearest fitted rows.
 
     >>> KNeighborsTransformer(n_neighbors=1).fit_transform([[0.0], [1.0], [5.0]]).toarray().tolist()
@@ -99,8 +100,9 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Take X as the rows to search among."""
-        self._fit_rows(X, self._read_rows(X))
-        return self
+        model = self._snapshot()
+        model._fit_rows(X, model._read_rows(X))
+        return self._become(model)
 
     @property
     def _n_features_out(self) -> int:
@@ -108,4 +110,4 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, K
 
     def transform(self, X: Any) -> Any:
         """The SciPy CSR graph from the rows of X to the fitted rows."""
-        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+        return self.kneighbors_graph(X, checked_k(self.n_neighbors) + (self.mode == "distance"), self.mode)

@@ -15,12 +15,12 @@ from sklearn.pipeline import Pipeline
 from .._arrays.core import Array, is_array, is_dask
 from .._arrays.functions import take_rows
 from .._arrays.transfer import move
-from .._estimator import Estimator
 from .._inputs import read_matrix
-from .._neighbors.base import check_width_for
+from .._neighbors.base import Refittable, check_width_for
 from .._neighbors.classifiers import KNeighborsClassifier
 from .._neighbors.queries import on_host
 from .._neighbors.regressors import KNeighborsRegressor
+from .._neighbors.supervised import check_rule
 from .._neighbors.targets import as_labels, check_shape
 from .._progress import Progress
 from .._scalers.base import Scaler
@@ -51,7 +51,7 @@ def _rows(data: Array, numbers: Array) -> Array:
     return data[numbers] if is_dask(data) else take_rows(data, move(numbers, data))
 
 
-class KNeighborsCV(MultiOutputMixin, Estimator):
+class KNeighborsCV(MultiOutputMixin, Refittable):
     _model: ClassVar[type[KNeighborsClassifier] | type[KNeighborsRegressor]]
 
     def __init__(
@@ -118,7 +118,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         for metric, rule in product(grid.metric, grid.weights):
             model = self._new_model(metric=metric, weights=rule)
             model._validate_params()
-            model._check_rule(rule)
+            check_rule(rule, metric)
             check_width_for(model._resolve_metric(), data)
         for scaler in map(fresh_scaler, grid.scaler):
             if isinstance(scaler, Scaler):
@@ -151,15 +151,12 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         scaler = fresh_scaler(chosen.pop("scaler"))
         steps = [("scaler", "passthrough" if scaler is None else scaler), ("knn", self._new_model(**chosen))]
         winner = Pipeline(steps).fit(X, y)
-        self._record_columns(X, data.shape[1])
-        self.refit_time_ = time.perf_counter() - started
-        self.cv_results_, self.best_index_, self.best_estimator_, self.n_splits_ = (
-            results,
-            best,
-            winner,
-            len(folds),
-        )
-        return self
+        fitted = self._snapshot()
+        fitted._record_columns(X, data.shape[1])
+        fitted.refit_time_ = time.perf_counter() - started
+        fitted.cv_results_, fitted.n_splits_ = results, len(folds)
+        fitted.best_index_, fitted.best_estimator_ = best, winner
+        return self._become(fitted)
 
     def _cross_validate(self, data: Array, y: Array, folds: Sequence[Any], grid: _Grid, scorer: Any) -> Array:
         """Scores, fit times and score times, with an axis for each of the grid's and one for the folds."""
