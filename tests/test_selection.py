@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import load_wine
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import Pipeline
 
@@ -39,6 +40,8 @@ def test_equals_grid_search(kind, y, scoring, cv):
     assert (ours.best_index_, ours.best_score_) == (theirs.best_index_, theirs.best_score_)
     assert_array_equal(ours.predict(X), theirs.predict(X))
     assert ours.score(X[::-1] * 1.1, y) == theirs.score(X[::-1] * 1.1, y)
+    weighted = get_scorer(scoring or ("accuracy" if kind == "Classifier" else "r2"))
+    assert ours.score(X * 1.1, y, X[:, 1]) == weighted(theirs, X * 1.1, y, sample_weight=X[:, 1])
     assert {len(column) for column in ours.cv_results_.values()} == {16}
 
 

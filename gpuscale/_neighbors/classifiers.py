@@ -19,7 +19,7 @@ from .._blocks.corpus import Batch
 from .._ops import voting
 from .base import MetricName
 from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Weights
-from .targets import encode_labels
+from .targets import are_objects, encode_labels
 
 
 def _tally(count: Any, sizes: Sequence[int], labels: Array, weights: Array) -> list[Array]:
@@ -140,7 +140,9 @@ class Classifier(Supervised):
         return shares if len(shares) > 1 else shares[0]
 
     def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
-        if y.shape == predicted.shape and y.dtype.kind == predicted.dtype.kind != "f":
+        if y.shape == (len(predicted), 1) and predicted.ndim == 1:
+            y = y[:, 0]
+        if y.shape == predicted.shape and (y.dtype.kind == predicted.dtype.kind != "f" or are_objects(y)):
             right = y == predicted
             return float(np.average(right.all(axis=1) if right.ndim == 2 else right, weights=sample_weight))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))

@@ -1,7 +1,10 @@
 """Reading labels and regression targets."""
 
 import warnings
+from collections.abc import Collection
+from decimal import Decimal
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import narwhals as nw
@@ -13,34 +16,91 @@ from .._arrays.core import FLOATS, Array, cast, dtype_name, is_array, is_dask, n
 from .._arrays.transfer import Replicated, move, to_host
 from .._arrays.workspace import Workspace
 from .._blocks import reduce
-from .._inputs import is_frame, read
+from .._inputs import is_frame, is_store, read
 
 
 def as_labels(y: Any) -> Array:
-    """y as an array that may hold text."""
+    """y as an array of numbers, text or other sortable objects. Only a float label may still be missing."""
     if issparse(y):
         raise TypeError("Sparse input is not supported: y must be dense. Convert it with .toarray().")
+    if is_dask(y):
+        return y.copy().compute_chunk_sizes() if np.isnan(y.shape).any() else y
+    if is_array(y) and not isinstance(y, np.ndarray):
+        return read(y, "y")
+    y = _from_list(y) if isinstance(y, list | tuple) else _from_container(y)
+    if y.dtype.kind in "OT":
+        return _from_objects(y.astype(object, copy=False))
+    if y.dtype.kind in "mM" and np.isnat(y).any():
+        raise _missing()
+    return y if y.dtype.isnative else y.astype(y.dtype.newbyteorder("="))
+
+
+def _missing() -> ValueError:
+    return ValueError("Input y contains NaN: a label is missing.")
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or value is np.ma.masked or type(value).__name__ == "NAType" or value != value
+
+
+def _from_container(y: object) -> Array:
+    if is_store(y):
+        y = y[...]  # type: ignore[index]
     if np.ma.is_masked(y):
         raise ValueError("Input y contains NaN: it has masked entries.")
-    if is_dask(y) and np.isnan(y.shape).any():
-        return y.copy().compute_chunk_sizes()
-    if is_dask(y) or (is_array(y) and not isinstance(y, np.ndarray)):
-        return read(y, "y") if is_array(y) else y
-    if is_frame(y) or nw.dependencies.is_into_series(y):
-        y = y.to_numpy()
-    y = np.asarray(y)
-    if y.dtype != object:
-        return y if y.dtype.isnative else y.astype(y.dtype.newbyteorder("="))
+    if nw.dependencies.is_pyarrow_table(y) or nw.dependencies.is_pyarrow_chunked_array(y):
+        # Asked first, since Arrow would turn a missing category into a real one.
+        if any(column.null_count for column in getattr(y, "columns", [y])):
+            raise _missing()
+    elif hasattr(y, "to_numpy") and (is_frame(y) or nw.dependencies.is_into_series(y)):
+        return y.to_numpy()
+    return np.asarray(y)
+
+
+def _from_list(y: Collection[Any]) -> Array:
+    if any(not issubclass(kind, Number | str | list) for kind in set(map(type, y))):
+        y = [_from_container(to_host(each)) if is_array(each) else each for each in y]
+    labels = np.asarray(y)
+    # NumPy turns everything in a list that has text into text, NaN too.
+    if labels.dtype.kind in "US" and any(map(_is_missing, np.array(y, object).flat)):
+        raise _missing()
+    return labels
+
+
+def _from_objects(y: Array) -> Array:
     values = y.ravel().tolist()
     kinds = set(map(type, values))
     if all(issubclass(kind, str) for kind in kinds):
         return y
-    if any(value is None or type(value).__name__ == "NAType" or value != value for value in values):
-        raise ValueError("Input y contains NaN: a label is missing.")
-    numbers = np.array(values)
-    if numbers.dtype.kind not in "biuf" or numbers.size != y.size:
-        raise ValueError(f"Unknown label type: y mixes {sorted(kind.__name__ for kind in kinds)}.")
-    return numbers.reshape(y.shape)
+    if y.ndim == 1 and kinds <= {list, tuple, np.ndarray}:  # a column that holds each row's outputs
+        return as_labels(values)
+    names = sorted(kind.__name__ for kind in kinds)
+    if any(issubclass(kind, Collection) and kind not in (str, bytes, type(np.ma.masked)) for kind in kinds):
+        raise ValueError(f"Unknown label type: y holds {names}, and a label must be one value.")
+    if any(map(_is_missing, values)):
+        raise _missing()
+    if all(issubclass(kind, Number | np.bool_) for kind in kinds):
+        numbers = np.array(values, np.float64 if Decimal in kinds else None)
+        if numbers.dtype.kind in "biuf":
+            return numbers.reshape(y.shape)
+    elif len(kinds) == 1:  # such as intervals or dates
+        try:
+            sorted(set(values))
+        except TypeError:
+            raise ValueError(f"Unknown label type: y holds {names}, which cannot be sorted.") from None
+        return y
+    raise ValueError(f"Unknown label type: y mixes {names}.")
+
+
+def are_objects(labels: Array) -> bool:
+    """Whether these labels are neither numbers nor text, so that scikit-learn's own tools refuse them."""
+    return labels.dtype == object and not isinstance(labels.flat[0], str)
+
+
+def numbered(labels: Array, classes: Array) -> Array:
+    """Each label's position in `classes`, or -1."""
+    positions = {label: position for position, label in enumerate(classes)}
+    return np.array([positions.get(label, -1) for label in labels.flat]).reshape(labels.shape)
 
 
 def check_shape(y: Array, n_rows: int) -> None:

@@ -11,17 +11,19 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_c
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from .._arrays.core import Array, is_array, is_dask
 from .._arrays.functions import take_rows
 from .._arrays.transfer import move
-from .._inputs import read_matrix
+from .._arrays.workspace import Workspace
+from .._inputs import read_matrix, read_weights
 from .._neighbors.base import Refittable, check_width_for
 from .._neighbors.classifiers import KNeighborsClassifier
 from .._neighbors.queries import on_host
 from .._neighbors.regressors import KNeighborsRegressor
 from .._neighbors.supervised import check_rule
-from .._neighbors.targets import as_labels, check_shape
+from .._neighbors.targets import are_objects, as_labels, check_shape, numbered
 from .._progress import Progress
 from .._scalers.base import Scaler
 from .._scalers.names import fresh_scaler
@@ -48,11 +50,15 @@ def _options(values: Any, name: str) -> list[Any]:
 
 
 def _rows(data: Array, numbers: Array) -> Array:
-    return data[numbers] if is_dask(data) else take_rows(data, move(numbers, data))
+    if is_dask(data):
+        return data[numbers]
+    with Workspace(data) as space:
+        return space.export(take_rows(space.array, move(numbers, space.array)))
 
 
 class KNeighborsCV(MultiOutputMixin, Refittable):
     _model: ClassVar[type[KNeighborsClassifier] | type[KNeighborsRegressor]]
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}  # it is the splitter that asks
 
     def __init__(
         self,
@@ -77,11 +83,18 @@ class KNeighborsCV(MultiOutputMixin, Refittable):
         self.temperature = temperature
         self.n_jobs = n_jobs
 
+    def get_metadata_routing(self) -> MetadataRouter:
+        """As in GridSearchCV, `fit` gets `groups` if the splitter asks for them."""
+        to_split = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(splitter=self.cv, method_mapping=to_split)
+
     def _new_model(self, **parameters: Any) -> Any:
         return self._model(p=self.p, temperature=self.temperature, n_jobs=self.n_jobs, **parameters)
 
     def _folds(self, y: Array, groups: Any) -> list[tuple[Array, Array]]:
-        splitter = check_cv(self.cv, y, classifier=is_classifier(self))
+        strata = numbered(y, np.unique(y)) if are_objects(y) else y
+        splitter = check_cv(self.cv, strata, classifier=is_classifier(self))
         groups = None if groups is None else on_host(as_labels(groups))
         if isinstance(splitter, StratifiedKFold | StratifiedGroupKFold | RepeatedStratifiedKFold):
             needed = splitter.get_n_splits() // getattr(splitter, "n_repeats", 1)
@@ -92,7 +105,7 @@ class KNeighborsCV(MultiOutputMixin, Refittable):
         everything = np.arange(len(y))
         folds = [
             (everything[train], everything[test])
-            for train, test in splitter.split(everything[:, None], y, groups)
+            for train, test in splitter.split(everything[:, None], strata, groups)
         ]
         if not folds or not all(len(part) for fold in folds for part in fold):
             raise ValueError("cv must give at least one fold, with rows both to train on and to test.")
@@ -198,12 +211,14 @@ class KNeighborsCV(MultiOutputMixin, Refittable):
         """Predict from raw features with the best scaler and model."""
         return self._winner(X).predict(X)
 
-    def score(self, X: Any, y: Any) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The measure that chose the model, on new data."""
         winner = self._winner(X)
         model, scaled = winner[-1], X if isinstance(winner[0], str) else winner[0].transform(X)
         variant = (model.n_neighbors, model.weights)
-        return score_variants(model, scaled, on_host(as_labels(y)), [variant], self._scorer())[0]
+        targets = on_host(as_labels(y))
+        weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
+        return score_variants(model, scaled, targets, [variant], self._scorer(), weights)[0]
 
 
 class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.metaestimators import available_if
 
 from .._arrays.core import Array
 from .._neighbors.queries import all_on_host
 from .._neighbors.supervised import Weights
+from .._neighbors.targets import are_objects, numbered
 
 Variants = Sequence[tuple[int, Weights]]
 
@@ -58,15 +60,21 @@ class _Variant(BaseEstimator):
         self._check(X)
         return self.answers.probabilities[self.position]
 
-    def score(self, X: Array, y: Array) -> float:
-        return self.answers.model._score(y, self.predict(X), None)
+    def score(self, X: Array, y: Array, sample_weight: Array | None = None) -> float:
+        return self.answers.model._score(y, self.predict(X), sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         return self.answers.model.__sklearn_tags__()
 
 
-def score_variants(model: Any, X: Array, y: Array, variants: Variants, scorer: Any) -> list[float]:
+def score_variants(
+    model: Any, X: Array, y: Array, variants: Variants, scorer: Any, sample_weight: Array | None = None
+) -> list[float]:
     """The score of each (k, weights) on held-out X and NumPy y. With no scorer, the model's own."""
+    if scorer is not None and y.ndim == 1 and is_classifier(model) and are_objects(y):
+        model, y = model._snapshot(), numbered(y, model.classes_)
+        model.classes_ = np.arange(len(model.classes_))
     answers = _Answers(model, X, variants)
-    stand_ins = (_Variant(answers, position) for position in range(len(variants)))
-    return [each.score(X, y) if scorer is None else float(scorer(each, X, y)) for each in stand_ins]
+    weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+    score = _Variant.score if scorer is None else scorer
+    return [float(score(_Variant(answers, position), X, y, **weighted)) for position in range(len(variants))]
