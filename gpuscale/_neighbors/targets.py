@@ -20,7 +20,7 @@ from .._inputs import is_frame, is_store, read
 
 
 def as_labels(y: Any) -> Array:
-    """y as an array of numbers, text or other sortable objects. Only a float label may still be missing."""
+    """y as an array of numbers, text or other sortable objects. On the host, none is missing."""
     if issparse(y):
         raise TypeError("Sparse input is not supported: y must be dense. Convert it with .toarray().")
     if is_dask(y):
@@ -30,7 +30,7 @@ def as_labels(y: Any) -> Array:
     y = _from_list(y) if isinstance(y, list | tuple) else _from_container(y)
     if y.dtype.kind in "OT":
         return _from_objects(y.astype(object, copy=False))
-    if y.dtype.kind in "mM" and np.isnat(y).any():
+    if y.dtype.kind in "fmM" and np.isnan(y).any():
         raise _missing()
     return y if y.dtype.isnative else y.astype(y.dtype.newbyteorder("="))
 
