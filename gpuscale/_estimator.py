@@ -1,26 +1,21 @@
-"""What all estimators share: remembering and checking their input's columns."""
+"""What all estimators share: remembering and checking their input's columns, and changing in one step."""
 
+import warnings
+from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import validate_data
 
-from ._inputs import is_frame
+from ._inputs import column_labels, feature_labels
 
-
-def column_labels(X: Any) -> list[Any] | None:
-    """The column names of a frame, whatever their type."""
-    if not is_frame(X):
-        return None
-    return X.columns.tolist() if nw.dependencies.is_pandas_dataframe(X) else nw.from_native(X).columns
+_MOST_LISTED = 5
 
 
-def describe_column(X: Any, column: int) -> str:
-    labels = column_labels(X)
+def describe_column(X: Any, column: int, axis: int = -1) -> str:
+    labels = feature_labels(X, axis)
     return f"column {column if labels is None else labels[column]!r}"
 
 
@@ -35,39 +30,90 @@ class Estimator(BaseEstimator):
         """Reading the signature takes as long as a small fit."""
         return super()._get_param_names()
 
+    @property
+    def _title(self) -> str:
+        """What messages call this estimator."""
+        return type(self).__name__
+
+    def _snapshot(self) -> Self:
+        """A shallow copy, to fit or to query, which a refit in another thread cannot reach."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
+    def _become(self, fitted: Self) -> Self:
+        """Takes on, in one step, the state of a snapshot that has been fitted."""
+        self.__dict__ = fitted.__dict__
+        return self
+
     def _not_fitted(self) -> NotFittedError:
-        return NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+        return NotFittedError(f"This {self._title} instance is not fitted yet. Call 'fit' first.")
 
     def _record_columns(self, X: Any, n_features: int) -> None:
-        """The first step in committing a fit, since it may still refuse the names."""
-        labels = column_labels(X)
-        if labels and set(map(type, labels)) == {str} and len(set(labels)) == len(labels):
-            self.feature_names_in_ = np.array(labels, dtype=object)
-        elif labels is not None or hasattr(self, "feature_names_in_"):
-            validate_data(self, X, skip_check_array=True, ensure_2d=False)
-        unrecorded = labels is not None and not hasattr(self, "feature_names_in_")
-        self._other_labels = list(map(str, labels)) if labels and unrecorded else None
+        """Remembers the width and the names of X. Nothing is changed if the names are refused."""
+        labels = feature_labels(X, getattr(self, "feature_axis", -1), n_features)
+        if labels and _are_names(labels):
+            self.feature_names_in_ = np.array(list(map(str, labels)), dtype=object)
+            self._other_labels = None
+        else:
+            self.__dict__.pop("feature_names_in_", None)
+            self._other_labels = list(map(str, labels)) if labels else None
         self.n_features_in_ = n_features
 
     def _check_names(self, X: Any) -> None:
-        labels, names = column_labels(X), self.__dict__.get("feature_names_in_")
-        if self._other_labels is not None and labels is not None:
-            given, fitted = list(map(str, labels)), self._other_labels
-            if given != fitted and len(given) == len(fitted):
-                fault = "are in another order than" if sorted(given) == sorted(fitted) else "differ from"
-                first = next(
-                    i for i, pair in enumerate(zip(given, fitted, strict=True)) if pair[0] != pair[1]
-                )
-                raise ValueError(
-                    f"The feature names {fault} those passed during fit: position {first} has column "
-                    f"{given[first]}, and had column {fitted[first]}."
-                )
-        if labels != (None if names is None else list(names)):  # scikit-learn words the error or warning
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        axis, names = getattr(self, "feature_axis", -1), self.__dict__.get("feature_names_in_")
+        labels = column_labels(X, axis)
+        fitted = self._other_labels if names is None else list(names)
+        if labels == fitted:
+            return
+        if labels and fitted:
+            labels = feature_labels(X, axis, len(fitted)) or labels
+            given = list(map(str, labels))
+            if given == fitted:
+                return
+            # Labels that are not names say no more than the width does, if that differs.
+            if len(given) == len(fitted) if names is None else _are_names(labels):
+                raise ValueError(_mismatch(given, fitted))
+        # These two warnings are scikit-learn's, word for word, because users filter them by their text.
+        if names is not None:
+            message = f"X does not have valid feature names, but {self._title} was fitted with feature names"
+            warnings.warn(message, stacklevel=2)
+        elif labels and _are_names(labels):
+            message = f"X has feature names, but {self._title} was fitted without feature names"
+            warnings.warn(message, stacklevel=2)
 
     def _check_width(self, n_features: int, expected: int | None) -> None:
         if expected is not None and n_features != expected:
             raise ValueError(
-                f"X has {n_features} features, but {type(self).__name__} is expecting {expected} "
-                "features as input."
+                f"X has {n_features} features, but {self._title} is expecting {expected} features as input."
             )
+
+
+def _are_names(labels: Sequence[object]) -> bool:
+    kinds = set(map(type, labels))
+    textual = {issubclass(kind, str) for kind in kinds}
+    if len(textual) > 1:
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but X mixes "
+            f"{sorted(kind.__name__ for kind in kinds)}. Convert them with X.columns = X.columns.astype(str)."
+        )
+    return True in textual
+
+
+def _mismatch(given: list[str], fitted: list[str]) -> str:
+    """In scikit-learn's words, which its checks and its users' tests look for."""
+    lines = ["The feature names should match those that were passed during fit."]
+    strays = {
+        "Feature names unseen at fit time:": sorted(set(given) - set(fitted)),
+        "Feature names seen at fit time, yet now missing:": sorted(set(fitted) - set(given)),
+    }
+    for heading, names in strays.items():
+        shown = names if len(names) <= _MOST_LISTED else [*names[:_MOST_LISTED], "..."]
+        lines += [heading, *(f"- {name}" for name in shown)] if names else []
+    if len(lines) == 1:
+        lines.append("Feature names must be in the same order as they were in fit.")
+        for position, (new, old) in enumerate(zip(given, fitted, strict=False)):
+            if new != old:
+                lines.append(f"Position {position} has column {new}, and had {old}.")
+                break
+    return "\n".join(lines) + "\n"

@@ -11,8 +11,7 @@ import numpy as np
 from ._arrays.core import Array, is_array
 from ._arrays.functions import take_rows
 from ._arrays.transfer import move
-from ._estimator import column_labels
-from ._inputs import read, read_matrix
+from ._inputs import feature_labels, read, read_matrix
 from ._neighbors.classifiers import KNeighborsClassifier
 from ._neighbors.queries import on_host
 from ._neighbors.targets import as_labels, check_shape
@@ -53,7 +52,7 @@ def _literal(text: Any) -> str:
 
 
 def _names(X: Any, data: Array) -> list[Any]:
-    return column_labels(X) or [f"x{feature}" for feature in range(data.shape[1])]
+    return feature_labels(X, 1, data.shape[1]) or [f"x{feature}" for feature in range(data.shape[1])]
 
 
 def features(

@@ -27,24 +27,24 @@ def namespace(x: Array) -> Namespace:
     return array_api_compat.array_namespace(x)
 
 
-def _is_instance(x: object, module: str, name: str) -> bool:
+def is_instance(x: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(x, getattr(sys.modules[module], name, ()))
 
 
 def is_torch(x: object) -> bool:
-    return _is_instance(x, "torch", "Tensor")
+    return is_instance(x, "torch", "Tensor")
 
 
 def is_jax(x: object) -> bool:
-    return _is_instance(x, "jax", "Array")
+    return is_instance(x, "jax", "Array")
 
 
 def is_cupy(x: object) -> bool:
-    return _is_instance(x, "cupy", "ndarray")
+    return is_instance(x, "cupy", "ndarray")
 
 
 def is_dask(x: object) -> bool:
-    return _is_instance(x, "dask.array", "Array")
+    return is_instance(x, "dask.array", "Array")
 
 
 def is_array(x: object) -> bool:
@@ -65,7 +65,7 @@ def is_traced(x: object) -> bool:
             or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
             or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
         )
-    return _is_instance(x, "jax.core", "Tracer")
+    return is_instance(x, "jax.core", "Tracer")
 
 
 def device(x: Array) -> Any:

@@ -29,9 +29,8 @@ def block_size(data: Array, bytes_each: int) -> int:
 def blocks(data: Array, axis: int, bytes_each: int) -> Iterator[tuple[Where, Array]]:
     """Pieces with all of `axis`, as NumPy arrays. The caller needs `bytes_each` for each element."""
     limit = block_size(data, bytes_each)
-    if chunks := getattr(data, "chunks", None):  # whole chunks, so that none is decoded twice
-        band = chunks[0] * size(data) // max(1, data.shape[0])
-        limit -= limit % band if 0 < band <= limit else 0
+    band = _chunk_rows(data) * size(data) // max(1, data.shape[0])
+    limit -= limit % band if 0 < band <= limit else 0  # whole chunks, so that none is decoded twice
     with Progress(size(data), "values") as progress:
         for where in tiles(data.shape, limit, whole=axis):
             block = load(data, where)
@@ -39,8 +38,18 @@ def blocks(data: Array, axis: int, bytes_each: int) -> Iterator[tuple[Where, Arr
             progress.advance(block.size)
 
 
+def _chunk_rows(data: Array) -> int:
+    """The rows in each of a store's chunks, or 0 if it has none or they vary."""
+    try:
+        rows = (getattr(data, "chunks", None) or (0,))[0]
+    except NotImplementedError:  # Zarr's answer for rectilinear chunks
+        return 0
+    return rows if isinstance(rows, int) else 0
+
+
 def load(data: Array, where: Where) -> Array:
-    return read(np.asarray(data[where]))
+    block = data[where]
+    return read(block if isinstance(block, np.ma.MaskedArray) else np.asarray(block))
 
 
 def offloaded(block: Array, beside: Array = HOST) -> Array:

@@ -12,8 +12,7 @@ from .._arrays.memory import tile_size, tiles
 from .._arrays.transfer import move, to_host
 from .._blocks import reduce
 from .._blocks.quantiles import exact_quantiles
-from .._estimator import column_labels
-from .._inputs import read
+from .._inputs import feature_labels, read
 from .._scalers.minmax import MinMaxScaler
 from .._scalers.names import fresh_scaler
 from .table import SQUEEZED_BELOW, Description
@@ -49,7 +48,8 @@ def describe(X: Any, scaler: Any = None, new: Any = None) -> Description:
         columns["squeezed"] = (middle_half > 0) & (middle_half < SQUEEZED_BELOW)
     if new is not None:
         columns["new_outside"] = _outside(ranges, scaler if isinstance(scaler, MinMaxScaler) else ranges, new)
-    names = column_labels(X) or [f"x{feature}" for feature in range(ranges.n_features_in_)]
+    width = ranges.n_features_in_
+    names = feature_labels(X, ranges.feature_axis, width) or [f"x{feature}" for feature in range(width)]
     return Description(list(map(str, names)), columns)
 
 

@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._arrays.core import Array, is_torch, namespace
+from .._arrays.core import Array, is_array, is_torch, namespace
 from .._blocks.transform import Step
-from .._inputs import read, read_host
+from .._inputs import is_frame, read, read_host
 from .._kernels.contracts import Affine
 from .._ops import moments
 from .._ops.moments import Moments
@@ -165,9 +165,9 @@ class IncrementalScaler(AffineScaler):
         fresh = type(self)(**self.get_params())
         with Progress(_length(batches), "batches") as progress:
             for batch in batches:
-                labelled = isinstance(batch, tuple | list) and batch and np.ndim(batch[0]) > 1
+                labelled = isinstance(batch, tuple | list) and batch and len(_shape(batch[0])) > 1
                 X = batch[0] if labelled else batch
-                if 0 not in np.shape(X):
+                if 0 not in _shape(X):
                     fresh.partial_fit(X)
                 progress.advance(1)
         if not fresh.__sklearn_is_fitted__():
@@ -194,6 +194,11 @@ class IncrementalScaler(AffineScaler):
                 f"The scalers' feature names differ, or are in another order: {names[0]}, {names[1]}."
             )
         return deepcopy(self)._adopt(moments.merge(parts))
+
+
+def _shape(X: Any) -> tuple[int, ...]:
+    """The shape that X will be read with. That of a list or a series shows only once it is read."""
+    return tuple(X.shape if is_array(X) or is_frame(X) else read(X).shape)
 
 
 def _length(batches: Iterable[Any]) -> int | None:

@@ -25,7 +25,7 @@ from .._arrays.core import (
 from .._blocks import reduce
 from .._blocks.transform import Step, transform
 from .._estimator import Estimator, describe_column
-from .._inputs import check_not_empty, is_frame, is_store, read, read_weights, wrong_dimensions
+from .._inputs import check_not_empty, column_labels, is_store, read, read_weights, wrong_dimensions
 from .._ops.moments import Moments
 
 
@@ -92,7 +92,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         if infinite.any():
             raise ValueError(
                 "Input X contains infinity or a value too large for dtype('float64') in "
-                f"{describe_column(X, int(infinite.argmax()))}."
+                f"{describe_column(X, int(infinite.argmax()), axis)}."
             )
         return moments
 
@@ -100,7 +100,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         width = self._expected_width()
         traced = type(X) is not np.ndarray and is_traced(X)
         data = X if traced else read(X)
-        if not traced and (not inverse or is_frame(X)):
+        if not traced and (not inverse or column_labels(X, self.feature_axis)):
             self._check_names(X)
         if len(data.shape) == 1 and (traced or width == 1 or (width is None and self._maps_any_vector())):
             # A target, or under vmap one sample.
@@ -159,6 +159,16 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         if in_memory and (dtype_in(namespace(data), name) is None or held_as(name, data) != name):
             raise ValueError(f"dtype={name} is not available for this kind of array on its device.")
         return name
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The input's names. Those of a column of vectors or a Struct are the names of its entries."""
+        names = self.__dict__.get("feature_names_in_")
+        if input_features is not None and names is not None and len(input_features) < len(names):
+            columns = tuple(f"{column}{mark}" for column in input_features for mark in "_.")
+            unpacked = [name for name in names if name not in list(input_features)]
+            if all(name.startswith(columns) for name in unpacked):  # as a ColumnTransformer passes them
+                input_features = None
+        return super().get_feature_names_out(input_features)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

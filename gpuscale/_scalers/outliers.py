@@ -4,12 +4,10 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from .._arrays.core import Array, is_dask, namespace
-from .._arrays.memory import HOST, join, size, spans, tile_size
+from .._arrays.memory import HOST, along, join, size, spans, tile_size
 from .._arrays.workspace import Workspace
-from .._blocks import chunks
+from .._blocks import chunks, streams
 from .._blocks.transform import Step
 from .._inputs import check_not_empty, is_store, read
 from .affine import AffineScaler
@@ -43,8 +41,8 @@ def _mask(step: Step, axis: int, rows: int, threshold: float, data: Array) -> Ar
         xp = namespace(space.array)
         found = []
         for span in spans(n_rows, 4 * tile_size(space.array, bytes_each=24) * n_rows // max(1, size(data))):
-            where = (*[slice(None)] * rows, span, ...)
-            block = read(np.asarray(data[where])) if is_store(data) else space.array[where]
+            where = along(rows, ndim, span)
+            block = streams.load(data, where) if is_store(data) else space.array[where]
             outside = xp.abs(step(block, axis, "float64", None)) > threshold
             found.append(~xp.any(outside, axis=tuple(each for each in range(ndim) if each != rows)))
         return space.export(join(found))

@@ -1,0 +1,21 @@
+"""From what users hold to arrays of real numbers, or to an error that names the cause."""
+
+from .checks import check_not_empty, read_host, read_matrix, read_weights, wrong_dimensions
+from .columns import column_labels, feature_labels, integer_features
+from .frames import is_frame
+from .reading import read
+from .stores import is_store
+
+__all__ = [
+    "check_not_empty",
+    "column_labels",
+    "feature_labels",
+    "integer_features",
+    "is_frame",
+    "is_store",
+    "read",
+    "read_host",
+    "read_matrix",
+    "read_weights",
+    "wrong_dimensions",
+]

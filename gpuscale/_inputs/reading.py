@@ -1,0 +1,46 @@
+"""The one way in, which hands each kind of container to its reader."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from .._arrays.core import Array, dtype_name, is_array, is_dask, is_torch
+from .frames import as_table, read_table
+from .stores import MaskedStore, is_store
+from .values import REAL, fill_masked_tensor, is_masked_tensor, not_real, read_values
+
+
+def read(X: Any, name: str = "X") -> Array:
+    """X as an array, a store or a Dask array of real numbers. It is copied only if it has to be."""
+    if type(X) is np.ndarray:
+        return X if X.dtype.isnative and dtype_name(X.dtype) in REAL else read_values(X, name)
+    if _is_sparse(X):
+        raise TypeError(f"Sparse input is not supported: {name} must be dense. Convert it with .toarray().")
+    if isinstance(X, list | tuple | np.ma.MaskedArray):
+        return read_values(X, name)
+    if is_masked_tensor(X):
+        return read(fill_masked_tensor(X), name)
+    if is_dask(X) and np.isnan(X.shape).any():
+        X = X.copy().compute_chunk_sizes()
+    if is_dask(X) or (is_array(X) and not isinstance(X, np.ndarray)):
+        return _real(X, name)
+    if (table := as_table(X)) is not None:
+        return read_table(table, name)
+    if is_store(X):
+        return MaskedStore(X, name) if hasattr(X, "mask") else _real(X, name)
+    if hasattr(X, "collect"):
+        raise TypeError(f"{name} is a lazy frame. Collect it first.")
+    return read_values(X, name)
+
+
+def _is_sparse(X: Any) -> bool:
+    if is_torch(X):
+        return str(X.layout) != "torch.strided"
+    return issparse(X) or hasattr(X, "todense")
+
+
+def _real(X: Array, name: str) -> Array:
+    if dtype_name(X.dtype) not in REAL:
+        raise not_real(X.dtype, name)
+    return X
