@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import gpuscale as gs
 
+from ._arrays import cuda_setup
 from ._arrays.core import Array
 from ._arrays.transfer import to_host
 from ._kernels.dispatch import has_triton
@@ -40,8 +41,9 @@ def _converter(backend: str) -> Callable[[Array], Array]:
         library = import_module(module)
         convert(library, np.zeros(1))
     except Exception as error:  # each library reports a missing GPU with a type of its own
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise RuntimeError(f"installed, but cannot run here ({cause})") from error
+        raise RuntimeError(f"installed, but cannot run here ({cuda_setup.first_line(error)})") from error
+    if module == "cupy" and (missing := cuda_setup.missing_library(*cuda_setup.LIBRARIES)):
+        raise RuntimeError(f"installed, but {missing}: {remedy}")
     return lambda x: convert(library, x)
 
 
@@ -104,6 +106,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m gpuscale", description=__doc__)
     parser.add_argument("--backend", choices=_BACKENDS, default="numpy", help="the array library to run on")
     parser.add_argument(
+        "--kernels", choices=("auto", "portable", "tuned"), default="auto", help="the setting of that name"
+    )
+    parser.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw the decision regions, scaled and unscaled"
     )
     arguments = parser.parse_args()
@@ -113,6 +118,7 @@ def main() -> None:
         parser.error(f"{arguments.backend} is {error}")
     if arguments.plot and find_spec("matplotlib") is None:
         parser.error("--plot needs Matplotlib: install gpuscale's plot extra")
+    gs.set_config(kernels=arguments.kernels)
     print(f"gpuscale {gs.__version__} on {arguments.backend}\n")
     _show_machine()
     wine = load_wine()

@@ -1,5 +1,6 @@
 """The array libraries and kernels that the tests run on."""
 
+import os
 from collections.abc import Callable
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -12,6 +13,10 @@ import numpy as np
 import gpuscale as gs
 from gpuscale._arrays.core import dtype_name, is_array, place
 from gpuscale._arrays.transfer import move, to_host
+from tests.cuda import emulator
+from tests.cuda.emulator import has_gpu
+
+FULL = bool(os.environ.get("GPUSCALE_TEST_FULL"))  # run the emulator's sweeps in full
 
 
 @dataclass(frozen=True)
@@ -24,19 +29,19 @@ class Backend:
     gpu: bool = False
     context: Callable = nullcontext
     lacks: tuple = ()  # dtypes
-    slow: bool = False  # each new shape is compiled or interpreted, so sweeps are thinned out
+    slow: bool = False  # each new shape is compiled, so sweeps are thinned out
 
     def missing(self):
         """Why it cannot run here, or None."""
         absent = [module for module in self.needs if find_spec(module) is None]
         if absent:
             return f"{', '.join(absent)} not installed"
-        if self.gpu and not has_gpu():
-            return "no CUDA device"
-        if self.name == "torch-cuda" and not import_module("torch").cuda.is_available():
+        if self.gpu and not has_cupy():
+            return f"no CUDA device, and {why_no_cupy()}"
+        if self.name == "torch-cuda" and not (has_gpu() and import_module("torch").cuda.is_available()):
             return "this torch has no CUDA"
-        if self.name == "cuda-interpreted" and has_gpu():
-            return "the real kernels run instead"
+        if self.name == "jax-cuda" and not (has_gpu() and import_module("jax").default_backend() == "gpu"):
+            return "this JAX has no CUDA"
         return None
 
     @contextmanager
@@ -69,15 +74,17 @@ class Backend:
         return dtype_name(array.dtype)
 
 
-def has_gpu():
-    if find_spec("cupy") is None:
-        return False
-    import cupy
+def why_no_cupy():
+    """Why CuPy can run neither on a GPU nor on the emulator, or None."""
+    return None if has_gpu() else emulator.why_not()
 
-    try:
-        return cupy.cuda.runtime.getDeviceCount() > 0
-    except cupy.cuda.runtime.CUDARuntimeError:
-        return False
+
+def has_cupy():
+    return why_no_cupy() is None
+
+
+def is_emulated():
+    return has_cupy() and not has_gpu()
 
 
 def _numpy():
@@ -97,8 +104,8 @@ def _torch(device):
     return lambda: import_module("torch").empty(0, device=device)
 
 
-def _jax():
-    return import_module("jax.numpy").empty(0)
+def _jax(platform):
+    return lambda: import_module("jax.numpy").empty(0, device=import_module("jax").devices(platform)[0])
 
 
 def _jax_x64():
@@ -109,10 +116,7 @@ def _cupy():
     return import_module("cupy").empty(0)
 
 
-def _interpreted():
-    return import_module("tests.cuda.interpreter").interpreted()
-
-
+THINNED = is_emulated() and not FULL
 HALF = ("float16", "bfloat16")
 BACKENDS = [
     Backend("numpy", "portable", "portable", _numpy),
@@ -121,10 +125,10 @@ BACKENDS = [
     Backend("strict-device", "auto", "portable", _strict("device1"), ("array_api_strict",), lacks=HALF),
     Backend("torch", "portable", "portable", _torch("cpu"), ("torch",)),
     Backend("torch-cpu", "tuned", "cpu", _torch("cpu"), ("torch",)),
-    Backend("jax", "portable", "portable", _jax, ("jax",), context=_jax_x64, slow=True),
-    Backend("jax-cpu", "tuned", "cpu", _jax, ("jax",), context=_jax_x64),
-    Backend("cuda-interpreted", "tuned", "cuda", _numpy, ("triton",), context=_interpreted, slow=True),
-    Backend("cupy", "portable", "portable", _cupy, ("cupy",), gpu=True),
-    Backend("cupy-cuda", "tuned", "cuda", _cupy, ("cupy", "triton"), gpu=True),
+    Backend("jax", "portable", "portable", _jax("cpu"), ("jax",), context=_jax_x64, slow=True),
+    Backend("jax-cpu", "tuned", "cpu", _jax("cpu"), ("jax",), context=_jax_x64),
+    Backend("cupy", "portable", "portable", _cupy, ("cupy",), gpu=True, slow=THINNED),
+    Backend("cupy-cuda", "tuned", "cuda", _cupy, ("cupy", "triton"), gpu=True, slow=THINNED),
     Backend("torch-cuda", "tuned", "cuda", _torch("cuda"), ("cupy", "triton", "torch"), gpu=True),
+    Backend("jax-cuda", "tuned", "cuda", _jax("gpu"), ("cupy", "triton", "jax"), gpu=True, context=_jax_x64),
 ]

@@ -1,28 +1,15 @@
 """The `backend` fixture: every array library and kernel family that this machine has."""
 
-import hashlib
 import os
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.backends import BACKENDS, has_gpu, is_emulated
+from tests.cuda import emulator
 
-# Numba does not notice a change to a file that a cached kernel only calls into.
-_kernels = b"".join(
-    path.read_bytes()
-    for path in sorted((ROOT / "gpuscale/_kernels").glob("**/*.py"))
-    if "cuda" not in path.parts
-)
-os.environ.setdefault(
-    "NUMBA_CACHE_DIR", str(ROOT / ".pytest_cache/numba" / hashlib.sha256(_kernels).hexdigest()[:12])
-)
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-from tests.backends import BACKENDS, has_gpu  # noqa: E402
-
-# Triton reads this when it is first imported.
-os.environ.setdefault("TRITON_INTERPRET", "0" if has_gpu() else "1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the test processes share one GPU
+if is_emulated():
+    emulator.install()
 
 REQUIRED = os.environ.get("GPUSCALE_TEST_BACKENDS", "").replace(",", " ").split()
 MISSING = {backend.name: backend.missing() for backend in BACKENDS}
@@ -40,9 +27,11 @@ def pytest_configure(config):
 
 def pytest_report_header():
     out = [f"{name} ({reason})" for name, reason in MISSING.items() if reason]
+    cuda = "a GPU" if has_gpu() else "the emulator, not a GPU" if is_emulated() else "nothing"
     return [
         f"backends in: {', '.join(b.name for b in AVAILABLE)}",
         f"backends out: {', '.join(out) or 'none'}",
+        f"CUDA runs on: {cuda}",
     ]
 
 

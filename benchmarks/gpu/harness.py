@@ -1,6 +1,7 @@
 """Timing work on a GPU, and printing rows so that one failure does not hide the rest."""
 
 import statistics
+import sys
 import time
 import traceback
 
@@ -12,7 +13,7 @@ class Bench:
         self.cupy, self.toy, self.failures = cupy, toy, 0
 
     def normal(self, n_rows, n_features):
-        shape = (min(n_rows, 320 if n_rows > 20_000 else 2), 8) if self.toy else (n_rows, n_features)
+        shape = (min(n_rows, 640 if n_rows > 20_000 else 2), 8) if self.toy else (n_rows, n_features)
         return self.cupy.random.standard_normal(shape, dtype=np.float32)
 
     def seconds(self, call, repeats=5):
@@ -29,6 +30,8 @@ class Bench:
     def row(self, *labels, measure):
         try:
             result = measure()
+            if self.toy:  # a time at this size, or on the emulator, says nothing about a GPU
+                result = "ran"
         except Exception:
             traceback.print_exc()
             self.failures, result = self.failures + 1, "FAILED"
@@ -44,7 +47,7 @@ def main(run):
 
     name = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.Device().id)["name"].decode()
     print(f"{name}, CuPy {cupy.__version__}, Triton {triton.__version__}\n")
-    bench = Bench(cupy)
+    bench = Bench(cupy, toy="--toy" in sys.argv)
     with gs.config_context(kernels="tuned", progress=False):
         run(bench)
     return 1 if bench.failures else 0

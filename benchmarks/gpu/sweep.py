@@ -14,9 +14,11 @@ from gpuscale._kernels.metrics import Metric
 
 from .harness import main
 
+# Queries, warps, and the limit on registers.
+_SHAPES = [(128, 8, 128), (128, 8, None), (128, 4, None), (256, 8, None), (64, 4, None)]
 PRODUCT_TILES = [
-    tiles.ProductTile(*shape, stages)
-    for shape, stages in product([(128, 8), (128, 4), (256, 8), (64, 4)], (2, 3))
+    tiles.ProductTile(queries, warps, stages, registers)
+    for (queries, warps, registers), stages in product(_SHAPES, (2, 3))
 ]
 SETTINGS = {"MAP_AREA": (1024, 2048, 4096), "SUM_AREA": (512, 1024, 2048), "WAVES": (2, 4, 8)}
 
@@ -43,12 +45,12 @@ def run(bench):
     for n_features in (128, 768):
         X, queries = bench.normal(2**27 // n_features, n_features), bench.normal(8192, n_features)
         bounder = ProductBounder(Rows(X, None), Metric("euclidean"), 8.0)
-        for tile in PRODUCT_TILES[: 1 if bench.toy else None]:
+        for tile in PRODUCT_TILES:
             measure = partial(product_speed, bench, bounder, queries, len(X), tile)
             bench.row(f"bounds, {n_features} features", tile, measure=measure)
     X = bench.normal(2**23, 64)
     for name, values in SETTINGS.items():
-        for value in values[: 1 if bench.toy else None]:
+        for value in values:
             bench.row(
                 "scaling, 2 GiB", f"{name} = {value}", measure=partial(scaling_times, bench, X, name, value)
             )

@@ -3,8 +3,11 @@
 import sys
 import time
 from functools import cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 
 import gpuscale as gs
+from gpuscale._kernels.cuda.packing import padded_width
 
 from .harness import main
 
@@ -44,14 +47,21 @@ def torch_seconds(bench, X, queries, p):
     return bench.seconds(lambda: [torch.cdist(each, rows, p=p).topk(10, largest=False) for each in chunks], 1)
 
 
+def screened_bytes(n_rows, n_features):
+    """What a search reads of the rows: their float16 copy and a float32 each, not the rows themselves."""
+    return n_rows * (2 * padded_width(n_features) + 4)
+
+
 def search(bench, n_rows, n_features, n_queries, p=2, against_torch=False):
     X, queries = bench.normal(n_rows, n_features), bench.normal(n_queries, n_features)
     model = gs.NearestNeighbors(n_neighbors=10, p=p).fit(X)
     seconds = bench.seconds(lambda: model.kneighbors(queries))
     if n_queries == 1:
-        return of_copy(bench, X.nbytes, seconds)
+        return of_copy(bench, screened_bytes(*X.shape), seconds)
     result = f"{seconds * 1e3:.2f} ms, {2 * X.size * len(queries) / seconds / 1e12:.0f} TFLOP/s"
-    return result + (f", {torch_seconds(bench, X, queries, p) / seconds:.1f}x" if against_torch else "")
+    if against_torch and find_spec("torch") and import_module("torch").cuda.is_available():
+        return f"{result}, {torch_seconds(bench, X, queries, p) / seconds:.1f}x"
+    return result + (", no torch with CUDA to compare" if against_torch else "")
 
 
 def small_transform(bench):
@@ -76,7 +86,7 @@ def run(bench):
     row("Euclidean, 1M x 128, 10,000 queries", "250 TFLOP/s, 8x torch", search, 10**6, 128, 10**4, 2, True)
     row("Euclidean, 10M x 128, 10,000 queries", "450 TFLOP/s", search, 10**7, 128, 10**4)
     row("Euclidean, 100,000 x 128, 16,384 queries", "1.5 ms", search, 10**5, 128, 16_384)
-    row("Euclidean, 10M x 128, one query", "80% of copy", search, 10**7, 128, 1)
+    row("Euclidean, 10M x 128, one query", "80% of copy, for the bytes read", search, 10**7, 128, 1)
     row("transform, 256 x 64, host time", "30 microseconds", small_transform)
     row("Manhattan, 1M x 64, 1,000 queries", "10x torch", search, 10**6, 64, 1000, 1, True)
     row("RobustScaler.fit, 10M x 64", "10x cupy.quantile", robust)

@@ -1,28 +1,46 @@
 """Sharing CUDA memory and streams between CuPy and the other libraries."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from . import cuda_setup
 from .core import Array, dtype_in, dtype_name, is_jax, is_torch, namespace
 
 # The torch device whose current stream and allocator CuPy is using in this thread, if there is one.
 _torch_device: ContextVar[Any] = ContextVar("gpuscale_torch_device", default=None)
+_can_lend: dict[Hashable, bool] = {}  # for each device of torch or JAX
 
 
-@cache
-def _has_cupy() -> bool:
-    return find_spec("cupy") is not None
+def _is_on_one_gpu(x: Array) -> bool:
+    if is_torch(x):
+        return bool(x.is_cuda)
+    return is_jax(x) and [each.platform for each in x.devices()] == ["gpu"]
 
 
 def can_lend(x: Array) -> bool:
-    """Whether x is a torch or JAX array on one CUDA device, and CuPy is there to take it."""
-    if is_torch(x):
-        return bool(x.is_cuda) and _has_cupy()
-    return is_jax(x) and [each.platform for each in x.devices()] == ["gpu"] and _has_cupy()
+    """Whether x is a torch or JAX array on one CUDA device, and CuPy can run the kernels on it."""
+    if not _is_on_one_gpu(x):
+        return False
+    if x.device not in _can_lend:
+        obstacle = cuda_setup.absent_package() or _why_cupy_fails(x)
+        _can_lend[x.device] = obstacle is None
+        if obstacle:
+            cuda_setup.warn_of_slow_path(obstacle, cuda_setup.cuda_major(x))
+    return _can_lend[x.device]
+
+
+def _why_cupy_fails(x: Array) -> str | None:
+    """CuPy may be built for a newer driver than this one, or have been installed without its libraries."""
+    try:
+        with lending(x):
+            return cuda_setup.missing_library("NVRTC")
+    except (AttributeError, ImportError, RuntimeError) as error:
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which says nothing about CuPy
+            raise
+        return f"CuPy cannot run here ({cuda_setup.first_line(error)})"
 
 
 def lending(x: Array) -> AbstractContextManager[None]:
@@ -55,12 +73,26 @@ def _as_torch(device: Any) -> Iterator[None]:
         _torch_device.reset(token)
 
 
+@cache
+def _torch_memory() -> type:
+    import cupy
+
+    class TorchMemory(cupy.cuda.UnownedMemory):
+        """A tensor's bytes, as CuPy's allocators return memory."""
+
+        def __init__(self, tensor: Array, device_number: int) -> None:
+            super().__init__(tensor.data_ptr(), tensor.numel(), tensor, device_number)
+            self.tensor = tensor
+
+    return TorchMemory
+
+
 def _allocate(device: Any, size: int) -> Any:
     import cupy
     import torch
 
-    owner = torch.empty(size, dtype=torch.uint8, device=device)
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0)
+    tensor = torch.empty(size, dtype=torch.uint8, device=device)
+    return cupy.cuda.MemoryPointer(_torch_memory()(tensor, device.index), 0)
 
 
 @contextmanager
@@ -70,6 +102,12 @@ def _beside_jax(x: Array) -> Iterator[None]:
     with cupy.cuda.Device(x.device.local_hardware_id):
         try:
             yield
+        except MemoryError as error:
+            # Results cannot go straight into JAX's memory, since it allows no write to an array.
+            raise MemoryError(
+                f"{error} gpuscale needs GPU memory outside JAX's, and JAX takes 75% of it when it starts. "
+                "Set XLA_PYTHON_CLIENT_PREALLOCATE=false, or a lower XLA_PYTHON_CLIENT_MEM_FRACTION."
+            ) from error
         finally:  # JAX knows nothing of CuPy's stream, and may reuse the memory of x as soon as x is dropped
             cupy.cuda.get_current_stream().synchronize()
 
@@ -95,10 +133,21 @@ def hand_back(result: Array, like: Array) -> Array:
     if result.size == 0:  # its null pointer belongs to no device
         return xp.empty(result.shape, dtype=dtype_in(xp, dtype_name(result.dtype)), device=like.device)
     if is_torch(like):
-        return xp.from_dlpack(result)
+        return _owned_by_torch(result, like)
     # JAX takes no strided views. It copies, because CuPy's pool could reuse memory that JAX is still reading.
     shared = xp.from_dlpack(result if result.flags.c_contiguous else result.copy(order="C"))
     return shared.copy().block_until_ready()
+
+
+def _owned_by_torch(result: Array, like: Array) -> Array:
+    """A tensor on torch's own storage. Through DLPack, `record_stream` would not protect it."""
+    if not isinstance(result.data.mem, _torch_memory()) or min(result.strides, default=0) < 0:
+        result = result.copy()
+    memory, width = result.data.mem, result.itemsize
+    tensor = like.new_empty(0, dtype=dtype_in(namespace(like), dtype_name(result.dtype)))
+    strides = [stride // width for stride in result.strides]
+    offset = (result.data.ptr - memory.ptr) // width
+    return tensor.set_(memory.tensor.untyped_storage(), offset, result.shape, strides)
 
 
 def empty_like(x: Array, dtype: str) -> Array:

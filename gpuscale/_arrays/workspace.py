@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from .. import _config
-from . import cuda
+from . import cuda, cuda_setup
 from .core import (
     Array,
     cast,
@@ -54,6 +54,8 @@ class Workspace:
         origin = self.array = self._origin
         if self._has_every_dtype:
             if not self.is_numpy:
+                if (absent := cuda_setup.absent_package()) and _config.current().kernels != "portable":
+                    cuda_setup.warn_of_slow_path(absent, cuda_setup.cuda_major(origin))
                 self._enter(origin.device)  # CuPy allocates and launches on its current device
             return self
         lendable = _config.current().kernels != "portable" and (is_torch(origin) or is_jax(origin))
@@ -81,7 +83,7 @@ class Workspace:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         if self._setting is not None:
-            self._setting.__exit__(None, None, None)
+            self._setting.__exit__(kind, error, trace)
 
     def adopt(self, other: Array) -> Array:
         """Another array beside `array`. It shares memory with `other` if that is on the same device."""
@@ -106,7 +108,11 @@ class Workspace:
     def export(self, result: Array, dtype: str | None = None) -> Array:
         """A result in the caller's array type and on the caller's device."""
         name = self.held_as(dtype or dtype_name(result.dtype))
-        if name != dtype_name(result.dtype):
+        if name != dtype_name(result.dtype) and is_cupy(result):
+            from . import subnormals
+
+            result = subnormals.cast(result, name)
+        elif name != dtype_name(result.dtype):
             with np.errstate(over="ignore"):
                 result = cast(result, name)
         if self._lent_to_cupy and not isinstance(result, np.ndarray):

@@ -6,26 +6,33 @@ python -m tests.cuda.compile_all 90 --quick    one of each kernel, for sm_90
 
 import argparse
 import json
-import os
 import re
 import sys
 from functools import partial
 from itertools import product
 from unittest.mock import patch
 
-os.environ["TRITON_INTERPRET"] = "0"
-
 import numpy as np
 
 from gpuscale._kernels.contracts import Affine, Terms
-from gpuscale._kernels.cuda import affine, distances, norms, ranking, selection, selfcheck, statistics
+from gpuscale._kernels.cuda import (
+    affine,
+    distances,
+    launcher,
+    norms,
+    ranking,
+    selection,
+    selfcheck,
+    statistics,
+)
 from gpuscale._kernels.cuda.bounds import GROUP_SIZES
 from gpuscale._kernels.cuda.compiler import build, resources, type_name
 from gpuscale._kernels.cuda.difference import DifferenceBounder
 from gpuscale._kernels.cuda.product import ProductBounder
 from gpuscale._kernels.cuda.rows import Rows
 from gpuscale._kernels.metrics import Metric
-from tests.cuda.interpreter import HostDevice, interpreted
+from tests.backends import is_emulated
+from tests.cuda import emulator
 
 SHARED_LIMITS = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024}
 TENSOR_CORES = {80: "mma.sync", 86: "mma.sync", 90: "wgmma.mma_async", 100: "tcgen05.mma"}
@@ -35,20 +42,33 @@ METRICS = [
     *map(Metric, ["chebyshev", "hamming", "haversine"]),
     *(Metric("minkowski", p) for p in (2.0, 3.0, 1.5)),
 ]
+_REGISTER_FILE = 65536
 _TRIGONOMETRY_STACK = 48  # bytes of the arrays in which libdevice reduces a huge angle, which are no spill
 
 
-class CompilingDevice(HostDevice):
+class CompilingDevice(launcher.Device):
+    """Claims to be of any architecture, and compiles each kernel in place of running it."""
+
     def __init__(self, architecture):
-        super().__init__(architecture)
-        self.seen, self.faults = set(), 0
+        super().__init__(0)
+        self.architecture, self.reports = architecture, {}
 
     def run(self, variant, programs, values):
-        if variant not in self.seen:
-            self.seen.add(variant)
-            report = inspect(variant, self.architecture)
-            self.faults += len(report["faults"])
-            print(json.dumps(report), flush=True)
+        if variant not in self.reports:
+            self.reports[variant] = inspect(variant, self.architecture)
+            print(json.dumps(self.reports[variant]), flush=True)
+
+
+def ones(shape, dtype="float64"):
+    import cupy
+
+    return cupy.asarray(np.ones(shape, dtype))
+
+
+def occupancy(registers, warps, shared, architecture):
+    """Programs that fit one multiprocessor. Registers come in eights, and CUDA takes 1 KiB for each."""
+    by_registers = _REGISTER_FILE // (launcher.blocks(registers, 8) * 8 * 32 * warps)
+    return min(by_registers, (SHARED_LIMITS[architecture] + 1024) // (shared + 1024))
 
 
 def inspect(variant, architecture):
@@ -60,7 +80,9 @@ def inspect(variant, architecture):
     exact = not variant.fused and metric not in ("minkowski", "haversine")
     multiplies = variant.name == "_product_bounds"
     instruction = TENSOR_CORES[architecture if constants.get("QUERIES", 0) >= 64 else 80]
+    programs = occupancy(registers, variant.warps, compiled.metadata.shared, architecture)
     faults = {
+        "fits a multiprocessor only once": multiplies and architecture == 90 and programs < 2,
         "spills": stack > (_TRIGONOMETRY_STACK if metric == "haversine" else 0),
         "uses TF32": "tf32" in ptx,
         "contracts a product and a sum": exact and "fma.rn.f64" in ptx,
@@ -78,6 +100,7 @@ def inspect(variant, architecture):
         "faults": [fault for fault, present in faults.items() if present],
         "registers": registers,
         "stack": stack,
+        "programs": programs,
         "shared": compiled.metadata.shared,
         "constants": constants,
         "arrays": [each for each in pointers if each[0] == "*"],
@@ -85,8 +108,8 @@ def inspect(variant, architecture):
 
 
 def scale(X, dtype, every_step=True):
-    ones = np.ones(X.shape[1])
-    terms = Terms(ones, ones, ones, ones, clip=(0.0, 1.0)) if every_step else Terms(ones, gain=ones)
+    unit = np.ones(X.shape[1])
+    terms = Terms(unit, unit, unit, unit, clip=(0.0, 1.0)) if every_step else Terms(unit, gain=unit)
     affine.affine(X, Affine(terms), 1, dtype, None)
     norms.normalize(X, "l2", 1, dtype, None)
     statistics.column_sums(X, 1, None)
@@ -95,17 +118,17 @@ def scale(X, dtype, every_step=True):
 
 def bound(kind, metric, n_features, n_queries, size, dtype="float32"):
     rows = partial(Rows.of, metric=metric)
-    bounder = kind(rows(np.ones((64, n_features), dtype)), metric, 1.0)
-    bounder.bounds(rows(np.ones((n_queries, n_features), dtype)), size)
+    bounder = kind(rows(ones((64, n_features), dtype)), metric, 1.0)
+    bounder.bounds(rows(ones((n_queries, n_features), dtype)), size)
 
 
 def measure(metric, n_features, grouped, dtype="float32"):
-    X = np.ones((64, 2 if metric.name == "haversine" else n_features), dtype)
-    distances.distances(X, X, metric, np.zeros((64, 4), int) if grouped else None)
+    X = ones((64, 2 if metric.name == "haversine" else n_features), dtype)
+    distances.distances(X, X, metric, ones((64, 4), int) if grouped else None)
 
 
 def rank(dtype):
-    values = np.ones((4, 4096), dtype)
+    values = ones((4, 4096), dtype)
     chosen = ranking.smallest(values, 4)
     if dtype == "float64":
         ranking.in_order(ranking.smallest(values, 4, chosen.labels))
@@ -113,14 +136,14 @@ def rank(dtype):
 
 def products_only():
     """The tiles that differ from one architecture to the next."""
-    for n_features in (128, 256):
+    for n_features in (128, 768):
         bound(ProductBounder, Metric("euclidean"), n_features, 256, 32)
 
 
 def one_of_each():
     products_only()
     bound(ProductBounder, Metric("euclidean"), 128, 1, 128)
-    scale(np.ones((2**15, 64), "float32"), "float16")
+    scale(ones((2**15, 64), "float32"), "float16")
     bound(DifferenceBounder, Metric("manhattan"), 64, 64, 32)
     measure(Metric("correlation"), 128, grouped=True)
     rank("float64")
@@ -129,20 +152,20 @@ def one_of_each():
 def everything():
     one_of_each()
     rank("float32")
-    scale(np.ones((1, 1), "float32"), "float32")  # lengths of 1 are compiled in
+    scale(ones((1, 1), "float32"), "float32")  # lengths of 1 are compiled in
     measure(Metric("correlation"), 1, grouped=False)
     bound(DifferenceBounder, Metric("euclidean"), 1, 1, 16)
     for dtype in DTYPES:
-        scale(np.ones((256, 64), dtype), dtype if "float" in dtype else "float32")
+        scale(ones((256, 64), dtype), dtype if "float" in dtype else "float32")
         measure(Metric("euclidean"), 128, True, dtype)
         bound(ProductBounder, Metric("euclidean"), 128, 256, 32, dtype)
     for shape, dtype in product(
         [(256, 3), (256, 16), (256, 65), (4, 3, 4096), (4, 3, 49)], ["float32", "float64"]
     ):
-        scale(np.ones(shape, dtype), dtype, every_step=dtype == "float64")
-        statistics.column_sums(np.ones(shape, dtype), 1, np.ones(shape[0]))
+        scale(ones(shape, dtype), dtype, every_step=dtype == "float64")
+        statistics.column_sums(ones(shape, dtype), 1, ones(shape[0]))
     for norm in ("l1", "max"):
-        norms.normalize(np.ones((64, 64), "float32"), norm, 1, "float32", None)
+        norms.normalize(ones((64, 64), "float32"), norm, 1, "float32", None)
     for metric, grouped in product(METRICS, (False, True)):
         measure(metric, 128, grouped)
     for metric, n_features, grouped in product(METRICS[:3:2], (3, 16, 33), (False, True)):
@@ -159,17 +182,22 @@ def everything():
         bound(DifferenceBounder, Metric(name), 8, 64, size, dtype)
 
 
+def compile_for(architecture, work):
+    device = CompilingDevice(architecture)
+    with patch.object(launcher, "device_of", lambda X: device), patch.object(selfcheck, "require"):
+        work()
+    return list(device.reports.values())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("architectures", type=int, nargs="*", default=list(SHARED_LIMITS))
     parser.add_argument("--quick", dest="work", action="store_const", const=one_of_each, default=everything)
-    parser.add_argument("--products", dest="work", action="store_const", const=products_only)
     options = parser.parse_args()
-    faults = 0
-    for architecture in options.architectures:
-        with interpreted(CompilingDevice(architecture)) as device, patch.object(selfcheck, "require"):
-            options.work()
-        faults += device.faults
+    if is_emulated():
+        emulator.install()
+    reports = [report for each in options.architectures for report in compile_for(each, options.work)]
+    faults = sum(len(report["faults"]) for report in reports)
     return f"{faults} faults" if faults else 0
 
 

@@ -1,26 +1,54 @@
-"""`ci/gpu` and its benchmarks, as far as they can run without a GPU."""
+"""`ci/gpu` and its benchmarks, piece by piece. `ci/rehearse` runs the whole."""
 
 import os
 import runpy
+import shutil
 import subprocess
 import sys
+import venv
 import zipfile
-from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from benchmarks.gpu import targets
+from benchmarks.gpu.harness import Bench
+from gpuscale._kernels.cuda.packing import pack
+from gpuscale._kernels.cuda.rows import Rows
+from gpuscale._kernels.metrics import Metric
 
 SCRIPT = Path(__file__).parents[2] / "ci/gpu"
 
 
-@pytest.mark.parametrize(("name", "n_rows"), [("targets", 13), ("sweep", 5)])
-def test_the_benchmarks_run_at_toy_sizes(fake, capsys, name, n_rows):
-    pytest.importorskip("torch")
-    bench = import_module("benchmarks.gpu.harness").Bench(fake, toy=True)
-    import_module(f"benchmarks.gpu.{name}").run(bench)
+def test_a_toy_run_gives_no_figure(cupy, capsys):
+    targets.run(bench := Bench(cupy, toy=True))
     printed = capsys.readouterr()
     assert not bench.failures, printed.err
-    assert len(printed.out.splitlines()) == 2 + n_rows
+    assert [line.split("|")[-2] for line in printed.out.splitlines()[2:]] == [" ran "] * 13
+
+
+def test_the_comparison_with_torch_runs(cupy):
+    pytest.importorskip("torch")
+    assert targets.torch_seconds(Bench(cupy, toy=True), np.ones((20, 4)), np.ones((3, 4)), 2) > 0
+
+
+def test_one_query_is_credited_with_the_bytes_that_it_reads(cupy):
+    rows = Rows(cupy.ones((1280, 100), np.float32), None)
+    packed = pack(rows, cupy.zeros(100), 1.0, Metric("euclidean"), as_queries=False)
+    assert targets.screened_bytes(1280, 100) == packed.halves.nbytes + packed.own.nbytes
+
+
+def test_it_says_what_to_bring_before_anything_else(tmp_path):
+    venv.create(tmp_path / "bare")
+    for name in ("ci/gpu", "pyproject.toml"):  # as in a copy of the tree, there is no build/gpu-wheels
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(SCRIPT.parents[1] / name, tmp_path / name)
+    command = [tmp_path / "bare/bin/python", tmp_path / "ci/gpu"]
+    done = subprocess.run(command, capture_output=True, text=True, env={})
+    to_install, to_bring = done.stderr.splitlines()
+    assert done.returncode == 1 and not done.stdout
+    assert "cupy, triton" in to_install and "array_api_compat" in to_bring and "build/gpu-wheels" in to_bring
 
 
 def test_it_fails_where_it_finds_no_gpu():

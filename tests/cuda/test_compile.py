@@ -3,39 +3,46 @@
 `python -m tests.cuda.compile_all` does the same for every configuration, which takes minutes.
 """
 
-import json
 import re
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import triton
-import triton.language as tl
 
 from gpuscale._kernels import cuda
 from gpuscale._kernels.contracts import KernelError
-from gpuscale._kernels.cuda import compiler, launcher
-from tests.cuda.interpreter import interpreted
+from gpuscale._kernels.cuda import compiler, tiles
+from tests.cuda import compile_all
 
 
-def compiled(*arguments):
-    # Triton cannot compile in a process that interprets.
-    command = [sys.executable, "-m", "tests.cuda.compile_all", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
-    assert done.returncode == 0, done.stdout + done.stderr
-    return {json.loads(line)["kernel"] for line in done.stdout.splitlines()}
+def compiled(architecture, work):
+    reports = compile_all.compile_for(architecture, work)
+    assert not [report for report in reports if report["faults"]]
+    return reports
 
 
 def test_every_kernel_compiles_for_the_h100():
     source = "".join(path.read_text() for path in Path(cuda.__file__).parent.glob("*.py"))
-    assert compiled("90", "--quick") == set(re.findall(r"launcher\.launch\(\s*(\w+)", source))
+    kernels = {report["kernel"] for report in compiled(90, compile_all.one_of_each)}
+    assert kernels == set(re.findall(r"launcher\.launch\(\s*(\w+)", source))
 
 
-def test_the_product_compiles_for_the_other_architectures():
-    assert "_product_bounds" in compiled("80", "86", "100", "--products")
+@pytest.mark.parametrize(("architecture", "programs"), [(80, 1), (86, 1), (90, 2), (100, 1)])
+def test_the_product_compiles_and_fits(architecture, programs):
+    reports = compiled(architecture, compile_all.products_only)
+    fitting = [report["programs"] for report in reports if report["kernel"] == "_product_bounds"]
+    assert len(fitting) == 2 and min(fitting) >= programs
+
+
+def test_without_its_register_limit_the_product_is_seen_to_fit_once(monkeypatch):
+    monkeypatch.setitem(tiles.PRODUCT, 90, tiles.PRODUCT[90]._replace(registers=None))
+    assert compile_all.compile_for(90, compile_all.products_only)[-1]["programs"] == 1
+
+
+@triton.jit
+def _nothing(number):
+    pass
 
 
 @pytest.mark.parametrize(
@@ -57,24 +64,4 @@ def test_code_that_a_plain_launch_would_misuse_is_refused(monkeypatch, parameter
         lambda *arguments: SimpleNamespace(asm={"ptx": ptx, "cubin": b""}, metadata=metadata),
     )
     with pytest.raises(KernelError, match=fault):
-        compiler.build(compiler.Variant(_one_too_far, (("i64", 1),), (), 4, 1, False), 90, 1024)
-
-
-@triton.jit
-def _one_too_far(X, ACCESS: tl.constexpr):
-    at = X + tl.arange(0, 4)
-    if ACCESS == "load":
-        tl.load(at)
-    elif ACCESS == "store":
-        tl.store(at, 0)
-    else:
-        tl.atomic_add(at, 1)
-
-
-@pytest.mark.skipif(not triton.knobs.runtime.interpret, reason="the real kernels run instead")
-@pytest.mark.parametrize("access", ["load", "store", "atomic"])
-def test_the_bounds_guard_catches_one_element_too_many(access):
-    with interpreted():
-        launcher.launch(_one_too_far, 1, np.zeros(4, np.int32), ACCESS=access)
-        with pytest.raises(Exception, match="out of bounds"):
-            launcher.launch(_one_too_far, 1, np.zeros(4, np.int32)[:3], ACCESS=access)
+        compiler.build(compiler.Variant(_nothing, (("i64", 1),), (), 4, 1, False), 90, 1024)

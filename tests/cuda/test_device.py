@@ -1,4 +1,4 @@
-"""What only a real GPU can show. `ci/gpu` runs these."""
+"""Streams, graphs, devices, sizes and rounding. Some of these only a real GPU can show."""
 
 from importlib.util import find_spec
 
@@ -15,18 +15,10 @@ from gpuscale._kernels.cuda.rows import Rows
 from gpuscale._kernels.metrics import Metric
 from tests import oracle
 from tests.backends import has_gpu
+from tests.cuda.helpers import on_host, thinned
 
-pytestmark = pytest.mark.skipif(not has_gpu(), reason="no CUDA device")
+needs_hardware = pytest.mark.skipif(not has_gpu(), reason="needs a real GPU")
 X, QUERIES = oracle.make("normal", 5000, 256, 64, "float32")
-
-
-@pytest.fixture
-def cupy():
-    import cupy
-
-    with gs.config_context(kernels="tuned"):
-        yield cupy
-    cupy.get_default_memory_pool().free_all_blocks()
 
 
 @pytest.fixture
@@ -37,11 +29,7 @@ def torch(cupy):
     return torch
 
 
-def on_host(method, *arguments):
-    with gs.config_context(kernels="portable"):
-        return method(*arguments)
-
-
+@needs_hardware
 def test_work_follows_the_current_cupy_stream(cupy):
     scaler, source = gs.StandardScaler().fit(X), cupy.asarray(QUERIES)
     scaler.transform(source)
@@ -103,6 +91,19 @@ def test_a_torch_search_allocates_from_torch(cupy, torch):
     assert_array_equal(to_host(rows), on_host(gs.knn, X, QUERIES, 5)[1])
 
 
+def test_record_stream_protects_a_search_result(torch):
+    """Its memory must not be handed out again while another stream still reads it."""
+    rows = gs.knn(torch.asarray(X, device="cuda"), torch.asarray(QUERIES, device="cuda"), 5)[1]
+    address, slow = rows.data_ptr(), torch.ones(2**27, dtype=torch.float64, device="cuda")
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        for _ in range(100):
+            slow.sin_()
+    rows.record_stream(stream)
+    del rows
+    fresh = [torch.empty((len(QUERIES), 5), dtype=torch.int64, device="cuda") for _ in range(200)]
+    assert not stream.query() and address not in [each.data_ptr() for each in fresh]
+
+
 @pytest.mark.skipif(not find_spec("jax"), reason="jax not installed")
 def test_jax_arrays_reach_the_kernels(cupy):
     import jax.numpy as jnp
@@ -116,16 +117,15 @@ def test_jax_arrays_reach_the_kernels(cupy):
     assert_array_equal(rows, on_host(gs.knn, X, QUERIES, 5)[1])
 
 
-def test_a_device_that_is_not_current(cupy):
-    if cupy.cuda.runtime.getDeviceCount() < 2:
-        pytest.skip("one CUDA device")
-    with cupy.cuda.Device(1):
+def test_a_device_that_is_not_current(cupy, second_device):
+    with second_device:
         data, queries = cupy.asarray(X), cupy.asarray(QUERIES)
     rows = gs.knn(gs.normalize(data), queries, 5)[1]
     assert rows.device.id == 1 and cupy.cuda.Device().id == 0
     assert_array_equal(rows.get(), on_host(lambda: gs.knn(gs.normalize(X), QUERIES, 5))[1])
 
 
+@needs_hardware
 def test_more_than_2_to_the_31_elements(cupy):
     if cupy.cuda.Device().mem_info[0] < 16 * 2**30:
         pytest.skip("under 16 GiB free")
@@ -142,6 +142,7 @@ def test_more_than_2_to_the_31_elements(cupy):
     assert (distances.item(), rows.item()) == (0, n_rows - 1)
 
 
+@needs_hardware
 @pytest.mark.parametrize("n_features", [16, 128, 4096])
 @pytest.mark.parametrize("n_queries", [16, 128])
 def test_tensor_cores_round_within_the_allowance(cupy, n_features, n_queries):
@@ -162,7 +163,7 @@ def test_tensor_cores_round_within_the_allowance(cupy, n_features, n_queries):
     assert share < 1
 
 
-@pytest.mark.parametrize("kind", oracle.KINDS)
+@pytest.mark.parametrize("kind", thinned(oracle.KINDS))
 def test_bounds_hold_on_full_tiles(cupy, kind):
     rows, queries = oracle.make(kind, 3000, 200, 128, "float32")
     metric = Metric("euclidean")
@@ -173,12 +174,12 @@ def test_bounds_hold_on_full_tiles(cupy, kind):
 
 @pytest.mark.parametrize(
     ("kind", "metric", "n_features"),
-    [(kind, "euclidean", 48) for kind in oracle.KINDS]
-    + [("normal", metric, 24) for metric in oracle.METRICS[1:]]
+    thinned([(kind, "euclidean", 48) for kind in oracle.KINDS])
+    + thinned([("normal", metric, 24) for metric in oracle.METRICS[1:]])
     + [("normal", "euclidean", n_features) for n_features in (3, 200)],
 )
 def test_neighbours_are_those_of_the_host(cupy, kind, metric, n_features):
-    rows, queries = oracle.make(kind, 100_000, 150, n_features, "float32")
+    rows, queries = oracle.make(kind, *((100_000, 150) if has_gpu() else (4000, 40)), n_features, "float32")
     model = gs.NearestNeighbors(n_neighbors=10, metric=metric)
     found = model.fit(cupy.asarray(rows)).kneighbors(cupy.asarray(queries))
     expected = on_host(lambda: model.fit(rows).kneighbors(queries[::10]))

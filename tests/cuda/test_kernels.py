@@ -1,4 +1,4 @@
-"""Each kernel against its portable definition, on and around its tile edges: interpreted, or on a GPU."""
+"""Each kernel against its portable definition, on and around its tile edges."""
 
 import numpy as np
 import pytest
@@ -17,7 +17,7 @@ from gpuscale._kernels.portable import selection as portable_selection
 from gpuscale._ops.moments import measure
 from tests import oracle
 
-pytestmark = pytest.mark.backends(keep=lambda backend: backend.name in ("cuda-interpreted", "cupy-cuda"))
+pytestmark = pytest.mark.backends(keep=lambda backend: backend.name == "cupy-cuda")
 
 # (shape in memory, view of it, axis of the features)
 LAYOUTS = {

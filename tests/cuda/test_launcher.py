@@ -1,4 +1,4 @@
-"""The launcher by itself: through the stand-in for CuPy, or as the first thing to try on a GPU."""
+"""The launcher by itself, which is the first thing to try on a GPU."""
 
 import numpy as np
 import pytest
@@ -7,12 +7,6 @@ import triton.language as tl
 from numpy.testing import assert_array_equal
 
 from gpuscale._kernels.cuda import launcher
-from tests.backends import has_gpu
-
-
-@pytest.fixture
-def cupy(request):
-    return pytest.importorskip("cupy") if has_gpu() else request.getfixturevalue("fake")
 
 
 @triton.jit

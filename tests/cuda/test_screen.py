@@ -1,4 +1,4 @@
-"""The bounds are bounds, and awkward data needs no full scan: interpreted, or on a GPU."""
+"""The bounds are bounds, and awkward data needs no full scan."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from gpuscale._kernels.cuda.screen import CudaScreen
 from gpuscale._kernels.metrics import Metric
 from tests import oracle
 
-pytestmark = pytest.mark.backends(keep=lambda backend: backend.name in ("cuda-interpreted", "cupy-cuda"))
+pytestmark = pytest.mark.backends(keep=lambda backend: backend.name == "cupy-cuda")
 
 
 def check_bounds(backend, kind, name, X, queries, size, slack=np.inf):

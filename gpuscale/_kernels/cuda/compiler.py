@@ -38,6 +38,7 @@ class Variant(NamedTuple):
     warps: int
     stages: int
     fused: bool  # whether a product and a sum may contract to one rounding
+    registers: int | None = None  # the most for each thread, unless that makes it spill
 
     @property
     def name(self) -> str:
@@ -62,10 +63,9 @@ def build(variant: Variant, architecture: int, shared_limit: int) -> Any:
     try:
         source = ASTSource(variant.function, signature, constants, hints)
         target = GPUTarget("cuda", architecture, 32)
-        compiled = triton.compile(source, target, options)
-        if resources(compiled).get(
-            "STACK"
-        ):  # unless given a limit, ptxas may spill to fit in one more program
+        compiled = triton.compile(source, target, options | {"maxnreg": variant.registers})
+        # Even with no limit, ptxas may spill to fit in one more program.
+        if resources(compiled).get("STACK"):
             compiled = triton.compile(source, target, options | {"maxnreg": _MOST_REGISTERS})
     except Exception as error:  # Triton and its tools raise many kinds
         raise KernelError(

@@ -53,10 +53,6 @@ class Device:
         self.verdicts: dict[Hashable, str | None] = {}  # of the first-use checks
         self._loaded: dict[Variant, Callable[[int, list[Any]], None]] = {}
 
-    @staticmethod
-    def address(array: Array) -> int:
-        return array.data.ptr
-
     def is_capturing(self) -> bool:
         return self.xp.cuda.get_current_stream().is_capturing()
 
@@ -103,6 +99,7 @@ def launch(
     warps: int = 4,
     stages: int = 1,
     fused: bool = False,
+    registers: int | None = None,
     **constants: Any,
 ) -> None:
     """Queues `programs` copies of a kernel on the device of the first argument.
@@ -127,7 +124,7 @@ def launch(
         elif each is None:
             kinds.append(("constexpr", None))
         else:
-            kinds.append((each.dtype, 1 if device.address(each) % 16 else 16))
+            kinds.append((each.dtype, 1 if each.data.ptr % 16 else 16))
             values.append(each)
-    variant = Variant(function, tuple(kinds), tuple(constants.items()), warps, stages, fused)
+    variant = Variant(function, tuple(kinds), tuple(constants.items()), warps, stages, fused, registers)
     device.run(variant, programs, values)

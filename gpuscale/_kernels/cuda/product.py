@@ -36,13 +36,16 @@ def _product_bounds(
     out_at = out + askers[:, None] * (n_tiles * GROUPS) + tl.arange(0, GROUPS)[None, :]
     if RESIDENT:
         queries = tl.load(q_at + depth[None, :])
-    for tile in range(share * tiles_each, tl.minimum((share + 1) * tiles_each, n_tiles)):
+    first, last = share * tiles_each, tl.minimum((share + 1) * tiles_each, n_tiles)
+    # Counters of 32 bits save the few registers that decide whether two programs fit a multiprocessor.
+    for number in range(first.to(tl.int32), last.to(tl.int32)):
+        tile = tl.cast(number, tl.int64)
         x_at = X + tile * TILE * width
         if RESIDENT:
             products = tl.dot(queries, tl.load(x_at + within_tile))
         else:
             products = tl.zeros((QUERIES, TILE), tl.float32)
-            for start in range(0, width, DEPTH):
+            for start in range(0, width.to(tl.int32), DEPTH):
                 rows = tl.load(x_at + start + within_tile)
                 products = tl.dot(tl.load(q_at + start + depth[None, :]), rows, products)
         own = tl.load(x_own + tile * TILE + tl.arange(0, SET)[None, :, None] * SETS + sets[:, None, :])
@@ -89,6 +92,7 @@ class ProductBounder:
             QUERIES=tile.queries, TILE=TILE, SET=SET, GROUP=size,
             DEPTH=width if width <= 128 else 64, RESIDENT=width <= 128,
             warps=tile.warps, stages=tile.stages + (width > 128 and tile.stages < 3), fused=True,
+            registers=tile.registers,
         )  # fmt: skip
         groups = launcher.blocks(self._n_rows, size)
         return Bounds(out[:, :groups], self._unit**-2, asked.own[: len(queries), None])

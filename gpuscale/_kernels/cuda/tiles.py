@@ -13,13 +13,15 @@ class ProductTile(NamedTuple):
     queries: int
     warps: int
     stages: int
+    registers: int | None = None  # the most for each thread
 
 
 FEW_QUERIES = ProductTile(16, 4, 3)  # bound by memory on every chip
 _SMALL_SHARED = ProductTile(64, 4, 2)
-# sm_80 and sm_90 have the shared memory for two programs at once, so one's minima hide behind the other's
-# product. sm_86, sm_89 and sm_120 have 99 KiB.
-PRODUCT = {80: ProductTile(128, 8, 2), 90: ProductTile(128, 8, 2), 100: ProductTile(128, 8, 2)}
+# On sm_90 two programs share a multiprocessor's 65,536 registers, so one's minima hide behind the other's
+# product. sm_80 and sm_100 need about 200 for each thread, and fit one. sm_86, sm_89 and sm_120 have only
+# 99 KiB of shared memory.
+PRODUCT = {80: ProductTile(128, 8, 2), 90: ProductTile(128, 8, 2, 128), 100: ProductTile(128, 8, 2)}
 
 
 def product_tile(architecture: int, n_queries: int) -> ProductTile:
