@@ -9,7 +9,7 @@ import numpy as np
 from ..._arrays.core import Array, dtype_name
 from ..._arrays.functions import SUM_LANES
 from ..._arrays.memory import spans
-from ..portable.norms import HUGE, RESCALE, TINY
+from ..portable.norms import HUGE, RESCALE, SHRINK, TINY, VAST
 from . import threads
 from .elements import supported
 from .jit import inlined, kernel, routine
@@ -102,7 +102,8 @@ def _unit(largest: Lanes) -> Lanes:
     small = if_less(
         largest, splat(TINY), if_less(splat(0.0), largest, splat(RESCALE), splat(1.0)), splat(1.0)
     )
-    return if_less(splat(HUGE), largest, splat(1 / RESCALE), small)
+    large = if_less(splat(VAST), largest, splat(1 / RESCALE), splat(SHRINK))
+    return if_less(splat(HUGE), largest, large, small)
 
 
 @inlined

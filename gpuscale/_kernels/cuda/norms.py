@@ -14,6 +14,7 @@ from .elements import INF, fold_lanes, load64, locate, store_rounded
 from .layout import Layout, Tile, map_pieces
 
 _TINY, _HUGE, _RESCALE = map(tl.constexpr, (portable.TINY, portable.HUGE, portable.RESCALE))
+_VAST, _SHRINK = map(tl.constexpr, (portable.VAST, portable.SHRINK))
 
 
 @triton.jit
@@ -51,7 +52,8 @@ def _normalize(
     if X.dtype.element_ty == tl.float64:
         largest = _length(row, present, unit, n_features, x_feature, "max", LANES)
         tiny = (largest < _TINY) & (largest > 0)
-        unit = tl.where(largest > _HUGE, unit / _RESCALE, tl.where(tiny, unit * _RESCALE, unit))
+        large = tl.where(largest > _VAST, unit / _RESCALE, unit * _SHRINK)
+        unit = tl.where(largest > _HUGE, large, tl.where(tiny, unit * _RESCALE, unit))
     length = _length(row, present, unit, n_features, x_feature, NORM, LANES)
     length = tl.where(length > 0, length, 1.0)
     reciprocal = 1.0 / length

@@ -8,6 +8,9 @@ from .elementwise import map_tiles
 
 # A float64 row whose largest entry is outside these is first multiplied by a power of two.
 TINY, HUGE, RESCALE = 2.0**-400, 2.0**400, 2.0**600
+# Below VAST, a huge row shrinks by less. Either way its largest entry stays above 2**100, so an entry that
+# the shrinking makes subnormal would have come out as 0 in any case.
+VAST, SHRINK = 2.0**700, 2.0**-300
 
 
 @np.errstate(all="ignore")
@@ -48,7 +51,8 @@ def _measure(X: Array, norm: str) -> tuple[Array, Array | None, Array]:
     if X.dtype == xp.float64:
         largest = xp.max(sizes, axis=-1)
         tiny = (largest < TINY) & (largest > 0)
-        unit = xp.where(largest > HUGE, 1 / RESCALE, xp.where(tiny, RESCALE, xp.ones_like(largest)))
+        unit = xp.where(largest > HUGE, SHRINK, xp.where(tiny, RESCALE, xp.ones_like(largest)))
+        unit = xp.where(largest > VAST, 1 / RESCALE, unit)
         sizes = sizes * unit[..., None]
     if norm == "max":
         return values, unit, xp.max(sizes, axis=-1)
