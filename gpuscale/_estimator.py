@@ -60,6 +60,12 @@ class Estimator(BaseEstimator):
             self._other_labels = list(map(str, labels)) if labels else None
         self.n_features_in_ = n_features
 
+    def _take_names(self, other: "Estimator") -> None:
+        self.__dict__.pop("feature_names_in_", None)
+        if "feature_names_in_" in other.__dict__:
+            self.feature_names_in_ = other.feature_names_in_
+        self._other_labels = other._other_labels
+
     def _check_names(self, X: Any) -> None:
         axis, names = getattr(self, "feature_axis", -1), self.__dict__.get("feature_names_in_")
         labels = column_labels(X, axis)

@@ -1,5 +1,6 @@
 """Scalers inside torch models and distributed jobs."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, Self, TypeVar
@@ -8,49 +9,36 @@ import numpy as np
 import torch
 import torch.distributed
 
-from ._arrays.core import Array, dtype_name
+from ._arrays.core import Array, dtype_name, is_traced
 from ._arrays.transfer import to_host
-from ._kernels.contracts import Affine
-from ._ops.scaling import Recipe, trace_affine
+from ._kernels.contracts import Terms
+from ._ops.scaling import Recipe, target_width, trace_affine
 from ._scalers.affine import AffineScaler, IncrementalScaler
 from ._scalers.base import Scaler
+from ._scalers.fixed import FixedMap
 from ._scalers.normalizer import Normalizer
 
 __all__ = ["ScalerModule", "all_reduce", "as_module"]
 
 Incremental = TypeVar("Incremental", bound=IncrementalScaler)
 
+_NORMS = ("max", "l1", "l2")  # the buffer `norm` holds a position in this
+_SHORT: Any = {"float_kind": "{:g}".format}
+_NO_CLIP = (-math.inf, math.inf)
+# Checkpoints of release 0.1.0 have none of these buffers.
+_LATER_BUFFERS = ("target", "clip", "axis", "norm")
 
-class _Constants(AffineScaler):
-    """Applies a module's buffers. One is made for each call, since tracers and replicas swap the buffers."""
 
-    def __init__(self, module: "ScalerModule") -> None:
-        self.module = module
-        self.feature_axis, self.dtype = module.feature_axis, module.output_dtype
-
-    def _expected_width(self) -> int | None:
-        return self.module.width
+class _TracedBuffers(FixedMap):
+    """Applies a layer's buffers without looking at their values, so that a tracer can follow or swap them."""
 
     def _trace(self, X: Array, inverse: bool, axis: int, dtype: str) -> Array:
-        module = self.module
-        terms = Recipe(module.centre, module.spread, module.target, module.clip).terms(inverse)
-        return trace_affine(X, axis, dtype, terms)
-
-    def _mapping(self, inverse: bool, dtype: str) -> Affine:
-        module = self.module
-        buffers = (module.centre, module.spread)
-        if module.centre.device.type == "cpu":
-            stamp = [buffer.numpy().tobytes() for buffer in buffers]
-        else:  # reading a device buffer would wait for the device
-            stamp = [(id(buffer), buffer.is_inference() or buffer._version) for buffer in buffers]
-        if module.prepared.get("stamp") != stamp:
-            module.prepared = {"stamp": stamp}
-        if (inverse, dtype) not in module.prepared:
-            centre, spread = (to_host(buffer).copy() for buffer in buffers)
-            module.prepared[inverse, dtype] = Recipe(centre, spread, module.target, module.clip).prepare(
-                inverse, dtype
-            )
-        return module.prepared[inverse, dtype]
+        buffers: tuple[torch.Tensor, ...] = self.recipe[:4]
+        centre, spread, target, clip = buffers
+        low, width = target[:1], target_width(target[:1], target[1:])
+        if inverse:
+            return trace_affine(X, axis, dtype, Terms(low, width, spread, centre))
+        return trace_affine(X, axis, dtype, Terms(centre, spread, width, low, clip=(clip[0], clip[1])))
 
 
 class ScalerModule(torch.nn.Module):
@@ -60,37 +48,103 @@ class ScalerModule(torch.nn.Module):
         super().__init__()
         if not isinstance(scaler, Scaler):
             raise TypeError(f"as_module takes one of gpuscale's scalers, not a {type(scaler).__name__}.")
+        scaler = scaler._snapshot()
+        scaler._check_parameters()
         self.width = scaler._expected_width()
         self.feature_axis = scaler.feature_axis
         self.output_dtype = None if scaler.dtype is None else dtype_name(scaler.dtype)
         self.normalizer: Normalizer | None = None
-        self.prepared: dict[Any, Any] = {}
+        self._prepared: tuple[list[object], FixedMap] | None = None
+        self._stamped: list[torch.Tensor] = []  # held, so that no later buffer can have one's id
         if isinstance(scaler, AffineScaler):
-            centre, spread, self.target, self.clip, _ = scaler._vectors()
+            centre, spread, target, clip, _ = scaler._vectors()
             if np.isinf(spread).any():
                 raise ValueError("A feature's range is beyond float64, so it cannot be held in a buffer.")
-            self.register_buffer("centre", torch.tensor(centre))
-            self.register_buffer("spread", torch.tensor(spread))
+            self._hold(centre=centre, spread=spread, target=target, clip=clip or _NO_CLIP)
         else:
             self.normalizer = Normalizer(**scaler.get_params())
+            self._hold(norm=[_NORMS.index(self.normalizer.norm)])
+        self._hold(axis=[self.feature_axis])
+
+    def _hold(self, **values: Array) -> None:
+        with torch.inference_mode(False):  # the layer may later be trained through
+            for name, value in values.items():
+                self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
-        scaler = _Constants(self) if self.normalizer is None else self.normalizer
+        scaler = self._map_for(X) if self.normalizer is None else self.normalizer
         return scaler._map(X, False, True, None)
 
     def inverse(self, X: torch.Tensor) -> torch.Tensor:
         """Undo the scaling."""
         if self.normalizer is not None:
             raise TypeError("A Normalizer discards each sample's length, so it has no inverse.")
-        return _Constants(self)._map(X, True, True, None)
+        return self._map_for(X)._map(X, True, True, None)
+
+    def _map_for(self, X: torch.Tensor) -> FixedMap:
+        if is_traced(X):
+            return self._fix(_TracedBuffers, Recipe(self.centre, self.spread, self.target, self.clip))
+        buffers = [self._buffers[name] for name in ("centre", "spread", "target", "clip")]
+        stamp = [self.width, self.feature_axis, self.output_dtype, *map(_stamp, buffers)]
+        prepared = self._prepared
+        if prepared is None or prepared[0] != stamp:
+            centre, spread, target, clip = (to_host(buffer).astype(np.float64) for buffer in buffers)
+            bounds = (float(clip[0]), float(clip[1])) if np.isfinite(clip).any() else None
+            recipe = Recipe(centre, spread, (float(target[0]), float(target[1])), bounds)
+            prepared = self._prepared = stamp, self._fix(FixedMap, recipe)
+            self._stamped = buffers
+        return prepared[1]
+
+    def _fix(self, kind: type[FixedMap], recipe: Recipe) -> FixedMap:
+        shapes = tuple(recipe.centre.shape), tuple(recipe.spread.shape)
+        if shapes[0] != shapes[1] or shapes[0] not in ((1,), (self.width,)):
+            raise ValueError(
+                f"centre and spread have shapes {shapes}, but the layer's width is {self.width}."
+            )
+        return kind("ScalerModule", recipe, self.width, self.feature_axis, self.output_dtype, True)
+
+    def extra_repr(self) -> str:
+        shown: dict[str, object] = {"features": self.width, "feature_axis": self.feature_axis}
+        if self.normalizer is not None:
+            shown["norm"] = repr(self.normalizer.norm)
+        elif not is_traced(self.centre):
+            for name in ("centre", "spread"):
+                values = to_host(getattr(self, name))
+                shown[name] = np.array2string(values, 999, separator=", ", threshold=6, formatter=_SHORT)
+            shown["target"] = tuple(self.target.tolist())
+            shown["clip"] = tuple(self.clip.tolist()) if self.clip.isfinite().any() else None
+        shown["dtype"] = self.output_dtype
+        return ", ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        later = {prefix + name: buffer for name, buffer in self._buffers.items() if name in _LATER_BUFFERS}
+        if not any(key in state_dict for key in later):
+            state_dict = state_dict | later
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
+        self._prepared = None
+        if not is_traced(
+            self.axis
+        ):  # these two choose which steps run, so they are also held as plain values
+            self.feature_axis = round(self.axis.item())
+            if self.normalizer is not None:
+                self.normalizer.set_params(
+                    norm=_NORMS[round(self.norm.item())], feature_axis=self.feature_axis
+                )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        self.prepared = {}
+        self._prepared, self._stamped = None, []
         for name, buffer in self._buffers.items():
             if fn(buffer.float()).device.type != "mps":  # it has no float64, so they stay on the host
                 moved = fn(buffer)
                 self._buffers[name] = moved if moved.dtype == buffer.dtype else buffer.to(moved.device)
         return self
+
+
+def _stamp(buffer: torch.Tensor) -> object:
+    """What changes when the buffer does. Reading one on a device would wait for the device."""
+    if buffer.is_cpu:
+        return buffer.numpy().tobytes()
+    return id(buffer), buffer.is_inference() or buffer._version
 
 
 def as_module(scaler: Scaler) -> ScalerModule:

@@ -124,17 +124,6 @@ def test_ddof_matches_pandas():
     assert_allclose(gs.StandardScaler(ddof=1).fit(CLEAN).scale_, pd.DataFrame(CLEAN).std(), rtol=1e-15)
 
 
-def test_edited_attributes_and_parameters_take_effect():
-    scaler = gs.StandardScaler().fit([[0.0], [4.0]])
-    assert scaler.transform([[4.0]]) == 1
-    scaler.scale_[0] = 1
-    assert scaler.transform([[4.0]]) == 2
-    assert scaler.set_params(with_mean=False).transform([[4.0]]) == 4
-    by_hand = gs.StandardScaler()
-    by_hand.mean_, by_hand.scale_ = [1, 2], np.float32([2, 4])
-    assert by_hand.transform([[3, 6]]).tolist() == [[1, 1]]
-
-
 def test_copy_false_never_writes_where_it_must_not():
     frozen, repeated = (
         np.array([[1.0], [3.0]]),

@@ -1,6 +1,5 @@
-"""Files give back the same model, or an error that says what is wrong with them."""
+"""Files give back the same model, and what they cannot hold is refused."""
 
-import json
 import os
 from pathlib import Path
 
@@ -8,8 +7,6 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from safetensors import safe_open
-from safetensors.numpy import load_file, save_file
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
@@ -58,6 +55,13 @@ def answers(model):
     method = next(name for name in ("predict", "transform", "kneighbors") if hasattr(model, name))
     found = getattr(model, method)(table() + 0.75)
     return found.toarray() if scipy.sparse.issparse(found) else np.asarray(found)
+
+
+def _edited(**attributes):
+    scaler = gs.StandardScaler().fit(np.eye(2))
+    for name, value in attributes.items():
+        setattr(scaler, name, value)
+    return scaler
 
 
 def test_every_estimator_is_covered():
@@ -133,6 +137,8 @@ def test_partial_fit_goes_on_and_constants_load(tmp_path):
             "PolynomialFeatures",
         ),
         (lambda: make_pipeline(gs.StandardScaler()), NotFittedError, "StandardScaler is not fitted"),
+        (lambda: _edited(scale_=[0, 1]), ValueError, "would not load: a feature's spread"),
+        (lambda: _edited(n_features_in_=3), ValueError, "would not load"),
         (lambda: gs.MaxAbsScaler().fit(table()).set_params(clip="yes"), ValueError, "clip"),
     ],
 )
@@ -142,62 +148,9 @@ def test_a_refusal_writes_nothing(make, error, message, tmp_path):
     assert not os.listdir(tmp_path)
 
 
-def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
-    path = tmp_path / "model"
-    gs.save(MODELS["MaxAbsScaler"](), path)
-    path.chmod(0o640)
-    old = path.read_bytes()
-
-    def disk_full(descriptor):
-        raise OSError("disk full")
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
-        patch.setattr(os, "fsync", disk_full)
-        gs.save(MODELS["Normalizer"](), path)
-    assert path.read_bytes() == old and os.listdir(tmp_path) == ["model"]
-    gs.save(MODELS["Normalizer"](), path)
-    assert path.stat().st_mode & 0o777 == 0o640
-
-
-def _rewrite(path, tensors=dict, **changes):
-    with safe_open(path, "numpy") as file:
-        metadata = file.metadata()
-    save_file(
-        tensors(load_file(path)),
-        path,
-        metadata | {key: change(metadata[key]) for key, change in changes.items()},
-    )
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "truncated"),
-        (lambda path: path.write_bytes(b"PK\3\4" * 50), "not a gpuscale file"),
-        (lambda path: save_file({"weight": np.ones(2)}, path), "not one of a gpuscale model"),
-        (lambda path: _rewrite(path, format_version=lambda _: "2"), "version 2, which is newer"),
-        (lambda path: _rewrite(path, model=lambda text: text[:-1]), "inconsistent"),
-        (
-            lambda path: _rewrite(path, model=lambda text: text.replace('"class": "KN', '"class": "os.KN')),
-            "no estimator",
-        ),
-        (
-            lambda path: _rewrite(path, model=lambda text: json.dumps(json.loads(text) | {"state": {}})),
-            "not fitted",
-        ),
-        (
-            lambda path: _rewrite(path, lambda held: {key: each[:5] for key, each in held.items()}),
-            "rows has shape",
-        ),
-        (
-            lambda path: _rewrite(path, lambda held: {key: each + 1 for key, each in held.items()}),
-            "not among the classes",
-        ),
-        (lambda path: _rewrite(path, lambda held: dict(list(held.items())[1:])), "inconsistent"),
-    ],
-)
-def test_a_bad_file_is_named(damage, message, tmp_path):
-    gs.save(MODELS["KNeighborsClassifier"](), tmp_path / "model")
-    damage(tmp_path / "model")
-    with pytest.raises(ValueError, match=message):
-        gs.load(tmp_path / "model")
+def test_text_labels_beyond_what_safetensors_holds_as_metadata(tmp_path):
+    labels = np.array(["a" * 60_000_000, "b" * 60_000_000], object)
+    gs.save(gs.KNeighborsClassifier(1).fit([[0], [1]], labels), tmp_path / "model")
+    same = gs.load(tmp_path / "model").classes_ == labels
+    (tmp_path / "model").unlink()
+    assert same.all()

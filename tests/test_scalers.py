@@ -1,5 +1,7 @@
 """Every scaler against plain float64 formulas, on every backend, dtype and layout."""
 
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -125,11 +127,11 @@ def test_shapes_and_layouts(backend, name, shape, axis):
 @pytest.mark.parametrize("shape", [(400_003, 7), (1100, 2300)])
 def test_large_input_on_several_threads(name, order, shape):
     X = np.asarray(data(shape), order=order)
-    with gs.config_context(threads=3), gs.record_kernels() as ran:
+    with gs.config_context(threads=3, kernels="tuned"), gs.record_kernels() as ran:
         found = FORMULAS[name][0]().fit_transform(X)
     assert {family for _, family in ran} == {"cpu"}
     assert_allclose(found, expected(name, X), rtol=2**-23, atol=1e-11)
-    with gs.config_context(threads=1):
+    with gs.config_context(threads=1, kernels="tuned"):
         assert_array_equal(FORMULAS[name][0]().fit_transform(X), found)
 
 
@@ -301,12 +303,75 @@ def test_inliers_on_wine(backend):
     assert (~backend.host(gs.StandardScaler().fit(X).inliers(X, threshold=2.0))).sum() == 57
 
 
-def test_fit_here_and_transform_there_copies_parameters_once(backend, monkeypatch):
-    from gpuscale._kernels import contracts
-
+@pytest.mark.parametrize("where", ["host", "backend"])
+def test_parameters_are_prepared_and_copied_once(backend, where):
     X = data((20, 3))
-    on_host, on_backend = gs.StandardScaler().fit(X), gs.StandardScaler().fit(backend.array(X))
-    assert_rounded_once(on_backend.transform(X), expected("standard", X))
-    first = backend.host(on_host.transform(backend.array(X)))
-    monkeypatch.setattr(contracts, "move", lambda *_: pytest.fail("the parameters were copied again"))
-    assert_array_equal(backend.host(on_host.transform(backend.array(X))), first)
+    scaler = gs.StandardScaler().fit(X if where == "host" else backend.array(X))
+
+    def copies():
+        """What the kernels have made of the parameters. Every family keeps that in the same place."""
+        assert_rounded_once(backend.host(scaler.transform(backend.array(X))), expected("standard", X))
+        (mapping,) = scaler._fixed().mappings.values()
+        (copy,) = mapping.copies.values()
+        return copy
+
+    first = copies()
+    assert copies() is first
+    scaler.set_params(ddof=1)  # which changes nothing until the next fit
+    assert copies() is first
+    assert_rounded_once(scaler.transform(X), expected("standard", X))
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2", "max"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_normalize_keeps_small_entries_beside_huge_ones(backend, norm, axis):
+    powers = np.array([125, 120.5, 150, 210, 211, 250, 300, -130, -20])
+    X = 10.0 ** np.c_[powers, np.maximum(powers - 275, -300), np.maximum(powers - 300, -305)]
+    X[0, 1] = 1e-150
+    given = backend.array(X if axis == 1 else X.T.copy())
+    found = backend.host(gs.normalize(given, norm, axis=axis))
+    assert_array_equal(found if axis == 1 else found.T, X / X[:, :1])
+
+
+@quick
+@pytest.mark.parametrize("name", ["standard", "l2"])
+def test_overlapping_windows_are_not_overwritten(backend, name):
+    series = data(40, "float64", gaps=False)
+    given = backend.array(series)
+    if hasattr(given, "unfold"):
+        windows = given.unfold(0, 5, 2)
+    elif hasattr(given, "strides"):
+        tricks = sys.modules[type(given).__module__.partition(".")[0]].lib.stride_tricks
+        windows = tricks.as_strided(given, (18, 5), (16, 8))
+    else:
+        pytest.skip("this library has no overlapping views")
+    exact = expected(name, np.lib.stride_tricks.sliding_window_view(series, 5)[::2])
+    scaler = FORMULAS[name][0](copy=False).fit(windows)
+    assert_rounded_once(backend.host(scaler.transform(windows)), exact)
+    assert_array_equal(backend.host(given), series)
+    with pytest.raises(ValueError, match="can be written to"):
+        scaler.transform(backend.array(exact), out=windows)
+
+
+@pytest.mark.backends(keep=lambda backend: not backend.name.startswith("jax"))
+def test_a_view_with_gaps_is_still_overwritten(backend):
+    whole = backend.array(np.arange(12.0).reshape(3, 4))
+    gs.StandardScaler.from_stats(0, 0.5, copy=False).transform(whole[::2, 1::2])
+    assert backend.host(whole).tolist() == [[0, 2, 2, 6], [4, 5, 6, 7], [8, 18, 10, 22]]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_set_output_gives_a_frame_from_any_device(backend, library, dtype):
+    frames = pytest.importorskip(library)
+    X = backend.array([[0, 4], [1, 2], [2, 0]], dtype)
+    scaler = gs.MinMaxScaler().set_output(transform=library)
+    for frame in (scaler.fit_transform(X), scaler.transform(X)):
+        assert type(frame) is frames.DataFrame and list(frame.columns) == ["x0", "x1"]
+        assert_array_equal(frame.to_numpy(), np.float32([[0, 1], [0.5, 0.5], [1, 0]]), strict=True)
+
+
+def test_set_output_refuses_what_is_no_table():
+    pytest.importorskip("pandas")
+    with pytest.raises(ValueError, match="a column for each feature"):
+        gs.MinMaxScaler(feature_axis=0).set_output(transform="pandas").fit_transform(np.eye(2))

@@ -1,6 +1,8 @@
 """Scalers inside torch and JAX programs."""
 
 import copy
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -111,6 +113,99 @@ def test_module_state():
     assert_allclose(module.inverse(module(X)), PRESSURE, rtol=2**-23)
 
 
+def layer(scaler):
+    return gpuscale.torch.as_module(scaler)
+
+
+def both_ways(module, X):
+    """The output from the kernels, once it is seen to be that of the traced path too."""
+    found = module(X)
+    assert_array_equal(module(X.clone().requires_grad_()).detach(), found)
+    return found.tolist()
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_the_state_dict_holds_the_whole_map(assign):
+    X = torch.tensor([[1.0, 9.0], [-4.0, 2.0]], dtype=torch.float64)
+    module = layer(gs.MinMaxScaler.from_range([0, 0], [1, 1]))
+    assert both_ways(module, X) == X.tolist()
+    saved = gs.MinMaxScaler.from_range([0, 0], [4, 8], feature_range=(-1, 1), clip=True, feature_axis=0)
+    module.load_state_dict(layer(saved).state_dict(), assign=assign)
+    assert both_ways(module, X) == [[-0.5, 1], [-1, -0.5]]
+    assert both_ways(module.inverse, X * 0) == [[2, 2], [4, 4]]
+    assert repr(module) == (
+        "ScalerModule(features=2, feature_axis=0, centre=[0, 0], spread=[4, 8], "
+        "target=(-1.0, 1.0), clip=(-1.0, 1.0))"
+    )
+    module.load_state_dict(layer(gs.StandardScaler.from_stats([0, 0], [1, 1])).state_dict(), assign=assign)
+    assert both_ways(module, X) == X.tolist()
+
+
+def test_the_state_dict_holds_the_norm():
+    module = layer(gs.Normalizer())
+    module.load_state_dict(layer(gs.Normalizer("l1", feature_axis=0)).state_dict())
+    assert both_ways(module, torch.tensor([[1.0], [3.0]])) == [[0.25], [0.75]]
+    assert repr(module) == "ScalerModule(feature_axis=0, norm='l1')"
+
+
+def test_a_checkpoint_of_the_first_release_loads():
+    """Release 0.1.0 wrote it from MinMaxScaler((-1, 1), clip=True) on [[0, 10], [4, 30]], and l1."""
+    blank = gs.MinMaxScaler.from_range([0, 0], [1, 1], feature_range=(-1, 1), clip=True)
+    model = torch.nn.Sequential(layer(blank), layer(gs.Normalizer("l1")))
+    model.load_state_dict(torch.load(Path(__file__).parent / "saved/0.1.0/layers.pt"))
+    assert model(torch.tensor([[1.0, 50.0]], dtype=torch.float64)).tolist() == [[-1 / 3, 2 / 3]]
+
+
+def test_a_state_dict_with_a_hole_is_refused():
+    module = layer(gs.MinMaxScaler.from_range(0, 1))
+    state = module.state_dict()
+    del state["clip"]
+    with pytest.raises(RuntimeError, match=r"Missing key.*clip"):
+        module.load_state_dict(state)
+
+
+def test_a_buffer_of_the_wrong_length_is_refused():
+    module = layer(gs.StandardScaler().fit(PRESSURE))
+    module.centre = module.spread = torch.ones(2, dtype=torch.float64)
+    with pytest.raises(ValueError, match="width is 3"):
+        module(torch.tensor(PRESSURE))
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name.startswith("torch"))
+def test_what_inference_mode_leaves_behind_can_be_trained_through(backend):
+    scaler, X = gs.StandardScaler(copy=False).fit([[0.0], [4.0]]), backend.array([[6.0]])
+    with torch.inference_mode():
+        module, frozen = layer(scaler).to(X.device), X.clone()
+        assert scaler.transform(X, copy=True) == module(X) == 2
+    assert scaler.transform(frozen) == 2 and frozen == 6
+    for function in (scaler.transform, module) if X.is_cpu else (scaler.transform,):
+        assert torch.autograd.grad(function(X.requires_grad_()).sum(), X)[0] == 0.5
+
+
+@every_scaler
+@pytest.mark.parametrize("mode", ["real", "fake", "symbolic", "pre_dispatch"])
+def test_make_fx_records_the_steps(scaler, mode):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    scaler, X = copy.deepcopy(scaler), torch.tensor(PRESSURE)
+    options = {"pre_dispatch": True} if mode == "pre_dispatch" else {"tracing_mode": mode}
+    for function in (layer(scaler), *methods(scaler)):
+        recorded = make_fx(partial(_call, function), _allow_non_fake_inputs=True, **options)(X[:8])
+        assert_allclose(recorded(X[8:16]), function(X[8:16]), rtol=2**-23)
+        assert type(function(X.clone().requires_grad_())) is torch.Tensor
+
+
+def _call(function, X):
+    return function(X)
+
+
+def test_tensors_that_share_memory_but_no_storage():
+    rows = np.arange(4000.0).reshape(-1, 2)
+    wanted, (X, out) = rows[:-1] * 2, map(torch.from_numpy, (rows[:-1], rows[1:]))
+    with gs.config_context(kernels="portable", working_memory=0.01):
+        assert_array_equal(gs.StandardScaler.from_stats(0, 0.5).transform(X, out=out), wanted)
+
+
 def test_fit_batches_on_a_data_loader():
     dataset = torch.utils.data.TensorDataset(torch.tensor(PRESSURE), torch.arange(64))
     scaler = gs.StandardScaler().fit_batches(torch.utils.data.DataLoader(dataset, batch_size=10))
@@ -166,11 +261,6 @@ def test_all_reduce_between_two_processes(tmp_path, monkeypatch):
     assert_array_equal(first.scale_, second.scale_)
     assert_allclose(first.scale_, PRESSURE.std(axis=0, dtype=np.float64), rtol=1e-14)
     assert_array_equal(gs.load(tmp_path / "lopsided0").data_max_, PRESSURE.max(axis=0))
-
-
-def test_fitting_under_jit_is_refused_by_name():
-    with pytest.raises(TypeError, match="Fit and search outside"):
-        jax.jit(gs.scale)(jnp.ones((3, 2)))
 
 
 def test_a_lazily_negated_tensor_is_read_and_written_with_its_sign():

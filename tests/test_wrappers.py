@@ -282,7 +282,7 @@ def test_the_transformers_graph_feeds_others(last):
     assert_allclose(abs(found), abs(wanted), atol=1e-9)
 
 
-@pytest.mark.parametrize("name", [name for name in gs.__all__ if isinstance(vars(neighbors).get(name), type)])
+@pytest.mark.parametrize("name", [name for name in gs.__all__ if isinstance(vars(THEIRS).get(name), type)])
 def test_each_class_is_an_instance_of_its_twin(name):
     assert isinstance(getattr(gs, name)(), getattr(THEIRS, name))
 

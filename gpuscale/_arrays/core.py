@@ -1,7 +1,7 @@
 """Namespaces, devices and dtypes. Dtypes travel between libraries by name."""
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -52,6 +52,24 @@ def is_array(x: object) -> bool:
     return not isinstance(x, np.generic) and not is_dask(x) and array_api_compat.is_array_api_obj(x)
 
 
+def torch_is_compiling() -> bool:
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()
+
+
+def torch_is_recording() -> bool:
+    """Whether torch.compile, torch.export, make_fx or fake tensors are following the program."""
+    import torch
+
+    if torch.compiler.is_compiling():
+        return True
+    if not (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()):
+        return False
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+    return fake is not None or get_proxy_mode() is not None
+
+
 def is_traced(x: object) -> bool:
     """Whether a compiler or autograd follows x, so that only its own library may compute on it."""
     if is_torch(x):
@@ -59,7 +77,8 @@ def is_traced(x: object) -> bool:
 
         tensor: Array = x
         return bool(
-            torch.compiler.is_compiling()
+            torch_is_recording()
+            or tensor.is_meta
             or torch.jit.is_tracing()
             or (tensor.requires_grad and torch.is_grad_enabled())
             or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
@@ -70,14 +89,18 @@ def is_traced(x: object) -> bool:
 
 def device(x: Array) -> Any:
     """The `device=` argument for arrays that will meet x."""
-    if is_jax(x):  # traced and sharded arrays have no one device, and JAX places their companions itself
-        return None if is_traced(x) or len(x.devices()) > 1 else x.device
+    if is_jax(x):  # None leaves them uncommitted, and JAX then takes them to wherever x is
+        return None if is_traced(x) or not x.committed or len(x.devices()) > 1 else x.device
     return x.device
 
 
 def place(x: Array) -> Hashable:
-    """Equal for arrays that can be computed on together."""
-    return "numpy" if isinstance(x, np.ndarray) else (namespace(x).__name__, str(device(x)))
+    """Equal for arrays that can be computed on together, and whose results are placed alike."""
+    if isinstance(x, np.ndarray):
+        return "numpy"
+    if is_jax(x):
+        return "jax", frozenset() if is_traced(x) or not x.committed else frozenset(x.devices())
+    return namespace(x).__name__, str(x.device)
 
 
 def on_accelerator(x: Array) -> bool:
@@ -154,8 +177,22 @@ def cast(x: Array, name: str) -> Array:
 
 def is_mutable(x: Array) -> bool:
     """Whether each element of x can be overwritten on its own."""
+    if is_torch(x):
+        import torch
+
+        frozen = x.is_inference() and not torch.is_inference_mode_enabled()
+        return not frozen and (x.is_contiguous() or not _may_overlap(x.shape, x.stride(), 1))
     if isinstance(x, np.ndarray) and not x.flags.writeable:
         return False
-    strides = x.stride() if is_torch(x) else getattr(x, "strides", ())
-    repeats = any(stride == 0 and length > 1 for stride, length in zip(strides, x.shape, strict=False))
-    return not (repeats or is_jax(x) or is_dask(x))
+    if isinstance(x, np.ndarray) or is_cupy(x):
+        return x.flags.c_contiguous or not _may_overlap(x.shape, x.strides, x.itemsize)
+    return not (is_jax(x) or is_dask(x))
+
+
+def _may_overlap(shape: Sequence[int], strides: Sequence[int], width: int) -> bool:
+    """False if each axis steps clear of all that the axes with shorter strides span. Windows do not."""
+    for stride, length in sorted(zip(map(abs, strides), shape, strict=True)):
+        if length > 1 and stride < width:
+            return True
+        width += stride * (length - 1)
+    return False

@@ -14,6 +14,7 @@ from .core import (
     is_cupy,
     is_jax,
     is_torch,
+    is_traced,
     namespace,
     numpy_dtype,
     place,
@@ -39,22 +40,44 @@ def move(x: Array, like: Array) -> Array:
     """x in the library and on the device of `like`, with its values unchanged."""
     if place(x) == place(like):
         return x
+    if is_jax(like):
+        return _to_jax(x, like)
     x = to_host(x)
     if isinstance(like, np.ndarray):
         return x
     if is_torch(like):
-        return _as_tensor(x).to(like.device)
+        return _to_torch(x, like)
     xp = namespace(like)
     if is_cupy(like):
         with like.device:  # blocking, because the copy may next be read on another stream
             return xp.asarray(x, blocking=True)
-    if is_jax(like):
-        import jax
-
-        return jax.device_put(x, device(like))
     if dtype_in(xp, dtype_name(x.dtype)) is None:
         x = x.astype(np.float32)
     return xp.asarray(x, device=device(like))
+
+
+def _to_jax(x: Array, like: Array) -> Array:
+    import jax
+
+    target = device(like)
+    if target is not None:
+        x = x if is_jax(x) else to_host(x)
+    elif not is_jax(x) or x.committed:
+        x = to_host(x)  # the only way to an uncommitted array
+    with jax.ensure_compile_time_eval():  # the copy may be kept, so it must not belong to a trace
+        if target is not None or is_traced(like) or like.committed:
+            return jax.device_put(x, target)
+        with jax.default_device(like.device):
+            return jax.device_put(x)
+
+
+def _to_torch(x: Array, like: Array) -> Array:
+    import torch
+
+    if not torch.is_inference_mode_enabled():
+        return _as_tensor(x).to(like.device)
+    with torch.inference_mode(False):  # the copy may be kept, and later meet autograd
+        return _as_tensor(x).to(like.device)
 
 
 def _as_tensor(x: Array) -> Array:

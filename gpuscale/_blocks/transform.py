@@ -5,8 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from .._arrays.core import Array, is_array, is_cupy, is_dask, is_torch, itemsize, numpy_dtype
+from .._arrays.core import (
+    Array,
+    is_array,
+    is_cupy,
+    is_dask,
+    is_torch,
+    itemsize,
+    numpy_dtype,
+)
 from .._arrays.memory import HOST, require, size
+from .._arrays.sharding import placed_as
 from .._arrays.transfer import to_host
 from .._arrays.workspace import Workspace
 from .._inputs import read
@@ -38,6 +47,10 @@ def _chunk(step: Step, axis: int, dtype: str, X: Array) -> Array:
 def _in_memory(X: Array, step: Step, axis: int, dtype: str, out: Array | None) -> Array:
     if type(X) is np.ndarray and out is None:  # the common call, where every microsecond shows
         return step(X, axis, dtype, None)
+    return placed_as(X, _in_workspace(X, step, axis, dtype, out))
+
+
+def _in_workspace(X: Array, step: Step, axis: int, dtype: str, out: Array | None) -> Array:
     with Workspace(X) as space:
         out = space.empty_like(dtype) if out is None else out
         if out is None:
@@ -56,28 +69,28 @@ def _in_memory(X: Array, step: Step, axis: int, dtype: str, out: Array | None) -
 
 def _apart_from(X: Array, out: Array) -> Array:
     """X, copied if writing `out` could change a value of it before that is read."""
-    if isinstance(X, np.ndarray):
-        layouts = [(each.ctypes.data, each.strides, each.itemsize) for each in (X, out)]
-        return X.copy() if layouts[0] != layouts[1] and np.may_share_memory(X, out) else X
-    if is_cupy(X):
-        layouts = [(each.data.ptr, each.strides, each.itemsize) for each in (X, out)]
-        spans = [_reach(*layout, X.shape) for layout in layouts]
-        overlap = spans[0][0] < spans[1][1] and spans[1][0] < spans[0][1]
-        return X.copy() if overlap and layouts[0] != layouts[1] else X
-    if (
-        is_torch(X)
-        and not X.is_set_to(out)
-        and X.untyped_storage().data_ptr() == out.untyped_storage().data_ptr()
-    ):
-        return X.clone()
+    if not (isinstance(X, np.ndarray) or is_cupy(X) or is_torch(X)):
+        return X
+    layouts = _layout(X), _layout(out)
+    if layouts[0] == layouts[1]:
+        return X
+    first, second = (_reach(*layout, X.shape) for layout in layouts)
+    if first[0] < second[1] and second[0] < first[1]:
+        return X.clone() if is_torch(X) else X.copy()
     return X
+
+
+def _layout(x: Array) -> tuple[int, tuple[int, ...], int]:
+    """The address, the strides and an element's width, in bytes."""
+    if is_torch(x):
+        return x.data_ptr(), tuple(stride * x.itemsize for stride in x.stride()), x.itemsize
+    return x.data.ptr if is_cupy(x) else x.ctypes.data, x.strides, x.itemsize
 
 
 def _reach(address: int, strides: tuple[int, ...], width: int, shape: tuple[int, ...]) -> tuple[int, int]:
     steps = [stride * (length - 1) for stride, length in zip(strides, shape, strict=True)]
-    return address + sum(min(step, 0) for step in steps), address + sum(
-        max(step, 0) for step in steps
-    ) + width
+    back, forth = sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
+    return address + back, address + forth + width
 
 
 def _streamed(data: Array, step: Step, axis: int, dtype: str, out: Array | None) -> Array:

@@ -43,7 +43,7 @@ def describe(X: Any, scaler: Any = None, new: Any = None) -> Description:
         after = _statistics(MinMaxScaler(feature_axis=ranges.feature_axis), scaled)
         columns |= {f"scaled_{name}": after[name] for name in after if name not in ("count", "missing")}
     with np.errstate(all="ignore"):
-        columns["constant"] = columns["min"] == columns["max"]
+        columns["constant"] = ranges._constant()
         middle_half = (columns["q75"] - columns["q25"]) / columns["range"]
         columns["squeezed"] = (middle_half > 0) & (middle_half < SQUEEZED_BELOW)
     if new is not None:

@@ -59,14 +59,17 @@ def _width(column: Column, name: str) -> int:
 
 
 def integer_features(X: Any, axis: int) -> Array | bool:
-    """Which features X holds as integers, although gaps or other columns made floats of them. It is slow."""
+    """Which features X holds as integers, although gaps or other columns made floats of them. It is slow.
+
+    There is an answer for each column where X shows its columns, and otherwise one for all.
+    """
     table = as_table(X)
     if table is not None:
         if axis != 1:
             return all(_holds_integers(column) for _, column in columns(table))
         kinds = [np.full(_width(column, "X"), _holds_integers(column)) for _, column in columns(table)]
         return np.concat(kinds)
-    if not isinstance(X, list | tuple) and getattr(X, "dtype", None) != np.dtype(object):
+    if not isinstance(X, list | tuple) and str(getattr(X, "dtype", None)) != "object":
         unpacked = hasattr(X, "scale_factor") or hasattr(X, "add_offset")  # netCDF's way to store floats
         return hasattr(X, "dtype") and dtype_name(X.dtype) in INTEGERS and not unpacked
     return _all_integers(X, axis)

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,8 @@ class Writer:
         dtype = dtype_name(array.dtype)
         if dtype not in FLOATS + INTEGERS and array.dtype.kind not in "mM":
             raise TypeError(f"{name} cannot be saved: it has dtype {dtype}.")
-        key = f"{len(self.tensors)}:{name}"
+        hint = name.encode("ascii", "replace").decode()[:200]  # a step's name may be any text
+        key = f"{len(self.tensors)}:{hint}"
         array = np.asarray(array, dtype, order="C")  # safetensors silently garbles any other order
         self.tensors[key] = array.view(_stored_as(array.dtype))
         return {"kind": "tensor", "key": key, "dtype": dtype}
@@ -115,8 +116,8 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, tensor: Callable[[str], Array]) -> None:
-        self._tensor = tensor
+    def __init__(self, tensors: Mapping[str, Array], version: int) -> None:
+        self._tensors, self._version = tensors, version
 
     def fitted_model(self, encoded: Any) -> Any:
         if encoded["kind"] not in ("estimator", "pipeline"):
@@ -143,7 +144,7 @@ class Reader:
             case "dict":
                 return self._fields(value["items"])
             case "tensor":
-                tensor, dtype = self._tensor(value["key"]), np.dtype(numpy_dtype(value["dtype"]))
+                tensor, dtype = self._tensors[value["key"]], np.dtype(numpy_dtype(value["dtype"]))
                 if tensor.dtype != _stored_as(dtype):
                     raise ValueError(f"tensor {value['key']!r} is {tensor.dtype}, not {dtype}")
                 return tensor.view(dtype)
@@ -156,7 +157,8 @@ class Reader:
             case "splitter":
                 return _SPLITTERS[value["class"]](**self._fields(value["parameters"]))
             case "estimator":
-                return models.rebuild(
-                    value["class"], self._fields(value["parameters"]), self._fields(value["state"])
-                )
+                state = self._fields(value["state"])
+                if self._version == 1 and "moments" in state:  # only equal values were constant then
+                    state["moments"]["rounded"] = np.zeros_like(state["moments"]["weight"])
+                return models.rebuild(value["class"], self._fields(value["parameters"]), state)
         raise ValueError(f"a value has the unknown kind {value['kind']!r}")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.core import Array
+from .._arrays.core import FLOATS, Array, dtype_name
 from .._arrays.memory import size
 from .._arrays.transfer import move, to_host
 from .._kernels import dispatch
@@ -26,6 +26,7 @@ class Moments(NamedTuple):
     scaled_variance: Array
     low: Array
     high: Array
+    rounded: Array  # 1 where a value came as a float, and so may carry rounding noise; else 0
 
     @property
     def exponent(self) -> Array:
@@ -80,18 +81,19 @@ def measure(X: Array, axis: int, weights: Array | None = None) -> Moments:
         offset = first / divisor
         variance = np.maximum(second - first * offset, 0.0) / divisor
         weight, anchor, offset, variance = _pool(weight, anchor, offset, variance)
-    return Moments(samples, weight, np.ldexp(anchor, exponent), offset, variance, low, high)
+    rounded = (weight > 0) * float(dtype_name(X.dtype) in FLOATS)
+    return Moments(samples, weight, np.ldexp(anchor, exponent), offset, variance, low, high, rounded)
 
 
 def nothing(n_features: int) -> Moments:
     zeros = np.zeros(n_features)
-    return Moments(0, zeros, zeros, zeros, zeros, zeros + np.inf, zeros - np.inf)
+    return Moments(0, zeros, zeros, zeros, zeros, zeros + np.inf, zeros - np.inf, zeros)
 
 
 @np.errstate(all="ignore")
 def merge(parts: Sequence[Moments]) -> Moments:
     """The statistics of all the parts' samples together."""
-    weight, anchor, offset, variance, lows, highs = np.stack([part[1:] for part in parts], axis=1)
+    weight, anchor, offset, variance, lows, highs, rounded = np.stack([part[1:] for part in parts], axis=1)
     low, high = lows.min(axis=0), highs.max(axis=0)
     exponent = _exponent(low, high)
     change = _exponent(lows, highs) - exponent
@@ -99,7 +101,8 @@ def merge(parts: Sequence[Moments]) -> Moments:
         weight, np.ldexp(anchor, -exponent), np.ldexp(offset, change), np.ldexp(variance, 2 * change)
     )
     samples = sum(part.samples for part in parts)
-    return Moments(samples, weight, np.ldexp(anchor, exponent), offset, variance, low, high)
+    anchor = np.ldexp(anchor, exponent)
+    return Moments(samples, weight, anchor, offset, variance, low, high, rounded.max(axis=0))
 
 
 def _pool(weight: Array, anchor: Array, offset: Array, variance: Array) -> tuple[Array, Array, Array, Array]:

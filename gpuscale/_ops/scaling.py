@@ -23,11 +23,17 @@ class Recipe(NamedTuple):
     clip: tuple[float, float] | None = None
     half_spread: Array | None = None  # stands in where the spread itself overflowed
 
+    def equals(self, other: "Recipe") -> bool:
+        return all(
+            np.asarray(a, float).tobytes() == np.asarray(b, float).tobytes()
+            for a, b in zip(self, other, strict=True)
+        )
+
     def terms(self, inverse: bool) -> Terms:
         """The steps, chosen without looking at the values, so that a compiler can follow."""
         low, high = self.target
         ones = namespace(self.centre).ones_like(self.centre)
-        width = None if high - low == 1 else ones * _width(low, high)
+        width = None if high - low == 1 else ones * target_width(low, high)
         if inverse:
             return Terms(ones * low, width, self.spread, self.centre)
         return Terms(self.centre, self.spread, width, None if low == 0 else ones * low, clip=self.clip)
@@ -52,10 +58,10 @@ class Recipe(NamedTuple):
         return Affine(terms)
 
 
-def _width(low: float, high: float) -> float:
+def target_width(low: Array, high: Array) -> Array:
     """high - low, adjusted in the last place so that adding `low` back does not pass `high`."""
     width = high - low
-    return width if low + width <= high else width * (1 - 2.0**-53)
+    return width - (low + width > high) * width * 2.0**-53
 
 
 def apply_affine(X: Array, axis: int, dtype: str, out: Array | None, mapping: Affine) -> Array:

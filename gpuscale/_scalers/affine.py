@@ -1,33 +1,35 @@
 """Scalers that subtract a centre and divide by a spread."""
 
-import sys
 from collections.abc import Iterable, Sized
 from copy import deepcopy
-from functools import partial
-from typing import Any, Self
+from operator import is_
+from typing import Any, ClassVar, NamedTuple, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._arrays.core import Array, is_array, is_torch, namespace
-from .._blocks.transform import Step
+from .._arrays.core import Array, is_array, torch_is_compiling
 from .._inputs import is_frame, read, read_host
-from .._kernels.contracts import Affine
 from .._ops import moments
 from .._ops.moments import Moments
-from .._ops.scaling import Recipe, apply_affine, trace_affine
+from .._ops.scaling import Recipe
 from .._progress import Progress
 from .base import Scaler
+from .fixed import FixedMap
 
-_SMALL = 2**12
-_PLAIN = {np.dtype(name): name for name in ("float32", "float64")}
+_VECTORS = frozenset(("mean_", "var_", "scale_", "center_", "data_min_", "data_max_", "max_abs_"))
+
+
+class _Prepared(NamedTuple):
+    """A scaler's map, and what it was made from."""
+
+    fixed: FixedMap
+    attributes: list[object]  # replacing one shows in its identity
+    contents: list[object]  # editing one in place shows here
+
+
 # Kept beside the scalers, so that device copies never reach a pickle and `transform` changes no attribute.
-_prepared: WeakKeyDictionary[Scaler, tuple[list[Any], dict[tuple[bool, str], Affine]]] = WeakKeyDictionary()
-
-
-def or_one(spread: Array) -> Array:
-    """A constant feature is shifted but not stretched."""
-    return namespace(spread).where(spread == 0, 1.0, spread)
+_prepared: WeakKeyDictionary[Scaler, _Prepared] = WeakKeyDictionary()
 
 
 def read_constants(**named: Any) -> list[Array]:
@@ -43,76 +45,97 @@ def read_constants(**named: Any) -> list[Array]:
 
 class AffineScaler(Scaler):
     # The fitted attributes that `_recipe` reads. Users may set or edit them, as they do in scikit-learn.
-    _recipe_attributes: tuple[str, ...]
-    _recipe_parameters: tuple[str, ...]
+    _recipe_attributes: ClassVar[tuple[str, ...]]
 
     def _recipe(self) -> Recipe:
         raise NotImplementedError
+
+    def _learn(self, X: Any, data: Array) -> None:
+        """Sets the statistics of `data`, which was read from X."""
+        raise NotImplementedError
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """Fitted attributes are NumPy, whatever is assigned to them, so no `transform` waits for a GPU."""
+        if (
+            name in _VECTORS
+            and value is not None
+            and not (type(value) is np.ndarray and value.dtype == float)
+        ):
+            value = read_host(value, name)
+        object.__setattr__(self, name, value)
 
     def inverse_transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
         """Undo `transform`."""
         return self._map(X, True, copy, out)
 
-    def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
-        """Skips the checks that a plain batch is seen to pass, which take as long as scaling it."""
-        if type(X) is np.ndarray and out is None and copy is None and 0 < X.size < _SMALL:
-            state, dtype = self.__dict__, _PLAIN.get(X.dtype)
-            usual = (
-                self.copy
-                and self.dtype is None
-                and self.feature_axis == -1
-                and "feature_names_in_" not in state
-            )
-            if usual and dtype and X.shape[1:] == (state.get("n_features_in_"),):
-                return apply_affine(X, 1, dtype, None, self._mapping(inverse, dtype))
-        return super()._map(X, inverse, copy, out)
-
     def __sklearn_is_fitted__(self) -> bool:
         return any(name in self.__dict__ for name in self._recipe_attributes)
 
-    def _expected_width(self) -> int | None:
-        width = getattr(self, "n_features_in_", None)
-        if width is not None:
-            return width
-        if not self.__sklearn_is_fitted__():
-            raise self._not_fitted()
-        length = len(self._vectors().centre)
-        return None if length == 1 else length
+    def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
+        compiling = type(X) is not np.ndarray and torch_is_compiling()
+        return (self._fix() if compiling else self._fixed())._map(X, inverse, copy, out)
 
-    def _maps_any_vector(self) -> bool:
-        return True
+    def _fixed(self) -> FixedMap:
+        """The map as it stands. It is checked and made anew only when something about the scaler changes."""
+        known, state = _prepared.get(self), self.__dict__
+        if (
+            known is not None
+            and len(state) == len(known.attributes)
+            and all(map(is_, state.values(), known.attributes))
+            and self._contents(state) == known.contents
+        ):
+            return known.fixed
+        scaler = self._snapshot()
+        contents = self._contents(scaler.__dict__)
+        scaler._check_parameters()
+        fixed = scaler._fix()
+        fixed._take_names(scaler)
+        if known is not None and fixed.recipe.equals(known.fixed.recipe):
+            fixed.mappings = known.fixed.mappings  # a captured CUDA graph may still read these
+        _prepared[self] = _Prepared(fixed, list(scaler.__dict__.values()), contents)
+        return fixed
+
+    def _contents(self, state: dict[str, Any]) -> list[object]:
+        contents: list[object] = []
+        for name in self._recipe_attributes:
+            value = state.get(name)
+            if isinstance(value, np.ndarray):
+                contents.append(value.tobytes())
+            elif isinstance(value, list):
+                contents.append(value.copy())
+        return contents
+
+    def _fix(self) -> FixedMap:
+        recipe = self._vectors()
+        return FixedMap(self._title, recipe, self._width(recipe), self.feature_axis, self.dtype, self.copy)
+
+    def _width(self, recipe: Recipe) -> int | None:
+        length = len(recipe.centre)
+        return getattr(self, "n_features_in_", None if length == 1 else length)
+
+    def _expected_width(self) -> int | None:
+        return self._width(self._vectors())
 
     def _vectors(self) -> Recipe:
         """The recipe with centre and spread as float64 vectors of one length."""
+        if not self.__sklearn_is_fitted__():
+            raise self._not_fitted()
+        self._check_lengths()
         recipe = self._recipe()
         centre, spread = (np.asarray(each, dtype=np.float64).reshape(-1) for each in recipe[:2])
         return Recipe(centre * np.ones_like(spread), spread * np.ones_like(centre), *recipe[2:])
 
-    def _mapping(self, inverse: bool, dtype: str) -> Affine:
-        """The prepared steps, which are kept, with their device copies, until a fitted value changes."""
-        state = self.__dict__
-        current = [state[name] for name in self._recipe_parameters]
+    def _check_lengths(self) -> None:
+        """Kernels read one value for each feature, or one for all."""
+        width, source = getattr(self, "n_features_in_", None), "n_features_in_ is"
         for name in self._recipe_attributes:
-            value = state.get(name)
-            current.append(None if value is None else np.asarray(value).tobytes())
-        mappings = _prepared.get(self)
-        if mappings is None or mappings[0] != current:
-            mappings = _prepared[self] = (current, {})
-        key = (inverse, dtype)
-        if key not in mappings[1]:
-            mappings[1][key] = self._vectors().prepare(inverse, dtype)
-        return mappings[1][key]
-
-    def _step(self, inverse: bool, dtype: str) -> Step:
-        return partial(apply_affine, mapping=self._mapping(inverse, dtype))
-
-    def _trace(self, X: Array, inverse: bool, axis: int, dtype: str) -> Array:
-        if not is_torch(X):
-            return trace_affine(X, axis, dtype, self._mapping(inverse, dtype).terms)
-        if sys.modules["torch"].compiler.is_compiling():
-            return trace_affine(X, axis, dtype, self._vectors().terms(inverse))
-        mapping = self._mapping(inverse, dtype)
-        return trace_affine(X, axis, dtype, mapping.terms if X.device.type == "mps" else mapping.like(X))
+            vector = getattr(self, name, None)
+            if name not in _VECTORS or vector is None or vector.size == 1:
+                continue
+            if width is None:
+                width, source = vector.size, f"{name} has"
+            if vector.size != width:
+                raise ValueError(f"{name} has {vector.size} values, but {source} {width}.")
 
 
 class IncrementalScaler(AffineScaler):
@@ -129,25 +152,28 @@ class IncrementalScaler(AffineScaler):
         self._publish(moments)
         return self
 
+    def _learn(self, X: Any, data: Array) -> None:
+        self._adopt(self._measure(X, data))
+
     def _summary(self) -> Moments:
         if not self.__sklearn_is_fitted__():
             raise self._not_fitted()
         if "_moments" not in self.__dict__:
-            raise ValueError(
-                f"This {type(self).__name__} was made from constants, so it has no fit to add to."
-            )
+            raise ValueError(f"This {self._title} was made from constants, so it has no fit to add to.")
         return self._moments
 
     def _fit(self, X: Any, sample_weight: Any, resume: bool) -> Self:
-        self._check_parameters()
+        draft = self._snapshot()
+        draft._check_parameters()
         data = read(X)
-        if resume and self.__sklearn_is_fitted__():
-            self._check_names(X)
-            self._check_width(data.shape[self._axis(data)], len(self._summary().weight))
-            return self._adopt(moments.merge([self._moments, self._measure(X, data, sample_weight)]))
-        measured = self._measure(X, data, sample_weight)
-        self._record_columns(X, len(measured.weight))
-        return self._adopt(measured)
+        if resume and draft.__sklearn_is_fitted__():
+            draft._check_names(X)
+            draft._check_width(data.shape[draft._axis(data)], len(draft._summary().weight))
+            measured = moments.merge([draft._moments, draft._measure(X, data, sample_weight)])
+        else:
+            measured = draft._measure(X, data, sample_weight)
+            draft._record_columns(X, len(measured.weight))
+        return self._become(draft._adopt(measured))
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each feature's statistics from X, skipping NaN."""
@@ -175,25 +201,27 @@ class IncrementalScaler(AffineScaler):
         return self._take_fit(fresh)
 
     def _take_fit(self, other: Self) -> Self:
-        self.__dict__.pop("feature_names_in_", None)
-        for name in ("feature_names_in_", "n_features_in_", "_other_labels"):
-            if hasattr(other, name):
-                setattr(self, name, getattr(other, name))
-        return self._adopt(other._moments)
+        draft = self._snapshot()
+        draft._take_names(other)
+        draft.n_features_in_ = other.n_features_in_
+        return self._become(draft._adopt(other._summary()))
 
     def merge(self, other: Self) -> Self:
         """A new scaler, with this one's parameters, equal to one fitted on the data of both."""
         if type(other) is not type(self):
-            raise TypeError(f"A {type(self).__name__} cannot be merged with a {type(other).__name__}.")
-        parts = [self._summary(), other._summary()]
-        if other.n_features_in_ != self.n_features_in_:
-            raise ValueError(f"The scalers have {self.n_features_in_} and {other.n_features_in_} features.")
-        names = [list(getattr(each, "feature_names_in_", each._other_labels or ())) for each in (self, other)]
+            raise TypeError(f"A {self._title} cannot be merged with a {type(other).__name__}.")
+        both = self._snapshot(), other._snapshot()
+        both[0]._check_parameters()
+        parts = [each._summary() for each in both]
+        widths = [len(part.weight) for part in parts]
+        if widths[0] != widths[1]:
+            raise ValueError(f"The scalers have {widths[0]} and {widths[1]} features.")
+        names = [list(getattr(each, "feature_names_in_", each._other_labels or ())) for each in both]
         if all(names) and names[0] != names[1]:
             raise ValueError(
                 f"The scalers' feature names differ, or are in another order: {names[0]}, {names[1]}."
             )
-        return deepcopy(self)._adopt(moments.merge(parts))
+        return deepcopy(both[0])._adopt(moments.merge(parts))
 
 
 def _shape(X: Any) -> tuple[int, ...]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from numbers import Integral
+from operator import is_
 from typing import Any, ClassVar
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils._set_output import _wrap_data_with_container
+from sklearn.utils._set_output import _get_output_config, _wrap_data_with_container
 
 from .._arrays.core import (
     FLOATS,
@@ -22,17 +24,23 @@ from .._arrays.core import (
     namespace,
     place,
 )
+from .._arrays.transfer import to_host
 from .._blocks import reduce
 from .._blocks.transform import Step, transform
 from .._estimator import Estimator, describe_column
 from .._inputs import check_not_empty, column_labels, is_store, read, read_weights, wrong_dimensions
 from .._ops.moments import Moments
+from .constant import spare_integers
+
+# For each class, the parameters that scikit-learn last accepted. It takes as long over them as a small fit.
+_accepted: dict[type, list[object]] = {}
 
 
 class _Transform:
     """A class apart, because scikit-learn would wrap the method in code that torch.compile cannot enter."""
 
     _map: Callable[..., Array]
+    feature_axis: int
 
     def transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
         """Scale X. The result has the array type and device of X, and NaN and infinity stay as they are.
@@ -42,7 +50,21 @@ class _Transform:
         scaled = self._map(X, False, copy, out)
         if out is not None or (type(X) is not np.ndarray and is_traced(X)):
             return scaled
-        return _wrap_data_with_container("transform", scaled, X, self)
+        if _get_output_config("transform", self)["dense"] == "default":
+            return scaled
+        return _wrap_data_with_container(
+            "transform", self._for_frame(scaled), nw.to_native(X, pass_through=True), self
+        )
+
+    def _for_frame(self, scaled: Array) -> Array:
+        """A frame lives on the host, has a column for each feature, and knows no bfloat16."""
+        if scaled.ndim > 2 or (scaled.ndim == 2 and self.feature_axis not in (1, -1)):
+            raise ValueError(
+                "set_output asks for a frame, which needs a matrix with a column for each feature. "
+                "Call set_output(transform='default') on this scaler."
+            )
+        scaled = to_host(scaled.compute() if is_dask(scaled) else scaled)
+        return scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
 
 
 class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -68,7 +90,13 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         raise NotImplementedError
 
     def _check_parameters(self) -> None:
-        self._validate_params()
+        values, accepted = (
+            [getattr(self, name) for name in self._get_param_names()],
+            _accepted.get(type(self)),
+        )
+        if accepted is None or not all(map(is_, values, accepted)):
+            self._validate_params()
+            _accepted[type(self)] = values
         if self.dtype is not None:
             _float_name(self.dtype)
 
@@ -85,7 +113,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _measure(self, X: Any, data: Array, sample_weight: Any = None) -> Moments:
         """The statistics of `data`, which was read from X."""
         axis = self._axis(data)
-        check_not_empty(data, axis, type(self).__name__)
+        check_not_empty(data, axis, self._title)
         weights = None if sample_weight is None else read_weights(sample_weight, data.shape[axis == 0])
         moments = reduce.measure(data, axis, weights)
         infinite = (moments.low == -np.inf) | (moments.high == np.inf)
@@ -94,7 +122,9 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
                 "Input X contains infinity or a value too large for dtype('float64') in "
                 f"{describe_column(X, int(infinite.argmax()), axis)}."
             )
-        return moments
+        return moments._replace(
+            rounded=spare_integers(moments.rounded, moments.minimum, moments.maximum, X, axis)
+        )
 
     def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
         width = self._expected_width()
@@ -128,7 +158,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         out: Any,
     ) -> Array:
         self._check_width(data.shape[axis], width)
-        check_not_empty(data, axis, type(self).__name__)
+        check_not_empty(data, axis, self._title)
         if traced:
             if out is not None:
                 raise ValueError("out= cannot be used on an array that is traced or needs gradients.")
@@ -173,6 +203,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = False
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = (
             ["float64", "float32", "float16"] if self.dtype is None else []

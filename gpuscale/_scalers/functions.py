@@ -7,10 +7,10 @@ import numpy as np
 from .._arrays.core import Array, float_dtype, is_array, is_traced
 from .._arrays.memory import join, spans, tile_size
 from .._arrays.workspace import Workspace
-from .._inputs import read, wrong_dimensions
+from .._inputs import is_store, read, wrong_dimensions
 from .._kernels.portable.norms import lengths
-from .affine import or_one
-from .base import Scaler
+from .affine import AffineScaler
+from .constant import or_one
 from .maxabs import MaxAbsScaler
 from .minmax import MinMaxScaler
 from .normalizer import Normalizer
@@ -29,12 +29,16 @@ def _feature_axis(data: Array, axis: int, feature_axis: int | None, of_matrix: i
     return of_matrix
 
 
-def _scale(scaler: Scaler, X: Any, axis: int, feature_axis: int | None) -> Array:
+def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) -> Array:
     data = read(X)
-    if len(data.shape) == 1 and axis == 0:
-        return _scale(scaler, data[:, None], axis, None)[:, 0]
+    is_vector = len(data.shape) == 1 and axis == 0
+    if is_vector:
+        data, feature_axis = (np.asarray(data) if is_store(data) else data)[:, None], None
     scaler.feature_axis = _feature_axis(data, axis, feature_axis, 1 - axis)
-    return scaler.fit(data)._map(data, False, None, None)
+    scaler._check_parameters()
+    scaler._learn(X, data)
+    scaled = scaler._fix()._map(data, False, None, None)
+    return scaled[:, 0] if is_vector else scaled
 
 
 def scale(
@@ -123,6 +127,7 @@ def normalize(
         return normalizer._map(data, False, None, None)
     if len(data.shape) != 2:
         raise wrong_dimensions(data)
+    normalizer._check_parameters()
     divisors = _divisors(data, norm, normalizer._axis(data))  # before copy=False overwrites the data
     return normalizer._map(data, False, None, None), divisors
 

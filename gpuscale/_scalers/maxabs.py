@@ -3,14 +3,16 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn import preprocessing
 
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
-from .affine import IncrementalScaler, or_one
+from .affine import IncrementalScaler
 from .base import Scaler
+from .constant import or_one
 
 
-class MaxAbsScaler(IncrementalScaler):
+class MaxAbsScaler(IncrementalScaler, preprocessing.MaxAbsScaler):
     """Divide each feature by its largest magnitude, so that zeros stay zero.
 
     >>> MaxAbsScaler().fit_transform([[-4.0], [0.0], [2.0]]).tolist()
@@ -36,7 +38,6 @@ class MaxAbsScaler(IncrementalScaler):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {**Scaler._parameter_constraints, "clip": ["boolean"]}
     _recipe_attributes = ("scale_",)
-    _recipe_parameters = ("clip",)
 
     def __init__(
         self, *, copy: bool = True, clip: bool = False, feature_axis: int = -1, dtype: Any = None

@@ -6,15 +6,17 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn import preprocessing
 
 from .._arrays.core import Array
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
-from .affine import IncrementalScaler, or_one, read_constants
+from .affine import IncrementalScaler, read_constants
 from .base import Scaler
+from .constant import is_constant
 
 
-class MinMaxScaler(IncrementalScaler):
+class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
     """Map each feature's minimum and maximum to the ends of `feature_range`.
 
     >>> MinMaxScaler().fit_transform([[2.0], [3.0], [6.0]]).tolist()
@@ -45,7 +47,6 @@ class MinMaxScaler(IncrementalScaler):
         "clip": ["boolean"],
     }
     _recipe_attributes = ("data_min_", "data_max_", "feature_range")
-    _recipe_parameters = ("clip",)
 
     def __init__(
         self,
@@ -79,6 +80,9 @@ class MinMaxScaler(IncrementalScaler):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
+        self._ends()
+
+    def _ends(self) -> tuple[float, float]:
         ends = self.feature_range
         if (
             len(ends) != 2
@@ -88,6 +92,7 @@ class MinMaxScaler(IncrementalScaler):
             raise ValueError(f"feature_range must be two finite numbers, not {ends!r}.")
         if ends[0] >= ends[1]:
             raise ValueError(f"Minimum of desired feature range must be smaller than maximum. Got {ends}.")
+        return float(ends[0]), float(ends[1])
 
     def _publish(self, moments: Moments) -> None:
         self.n_samples_seen_ = moments.samples
@@ -100,17 +105,23 @@ class MinMaxScaler(IncrementalScaler):
 
     @property
     def scale_(self) -> Array:
-        return (self.feature_range[1] - self.feature_range[0]) / or_one(self.data_range_)
+        return (self.feature_range[1] - self.feature_range[0]) / np.where(
+            self._constant(), 1, self.data_range_
+        )
 
     @property
     def min_(self) -> Array:
         return self.feature_range[0] - self.data_min_ * self.scale_
 
+    def _constant(self) -> Array:
+        """A range that was given, and not measured, is taken at its word."""
+        measured = "_moments" in self.__dict__ and self._moments.rounded.shape == self.data_min_.shape
+        return is_constant(self.data_min_, self.data_max_, self._moments.rounded if measured else 0.0)
+
     def _recipe(self) -> Recipe:
-        ends = float(self.feature_range[0]), float(self.feature_range[1])
-        low, high = np.asarray(self.data_min_, dtype=np.float64), np.asarray(self.data_max_, dtype=np.float64)
+        ends, low, high = self._ends(), self.data_min_, self.data_max_
         half = high / 2 - low / 2
         # Where the difference would overflow, it is marked as infinite without being worked out.
         huge = half > sys.float_info.max / 2
         spread = np.where(huge, np.inf, high - np.where(huge, 0.0, low))
-        return Recipe(low, or_one(spread), ends, ends if self.clip else None, half)
+        return Recipe(low, np.where(self._constant(), 1.0, spread), ends, ends if self.clip else None, half)

@@ -3,9 +3,10 @@
 from functools import partial
 from typing import Any, ClassVar, Self
 
+from sklearn import preprocessing
 from sklearn.utils._param_validation import StrOptions
 
-from .._arrays.core import Array
+from .._arrays.core import Array, torch_is_compiling
 from .._blocks.transform import Step
 from .._inputs import read
 from .._ops.scaling import apply_norm, trace_norm
@@ -14,7 +15,7 @@ from .base import Scaler
 _NORMS = ("l1", "l2", "max")
 
 
-class Normalizer(Scaler):
+class Normalizer(Scaler, preprocessing.Normalizer):
     """Divide each sample by its norm, which keeps only its direction. It needs no fitting.
 
     >>> Normalizer().transform([[3.0, 4.0], [0.0, 0.0]]).tolist()
@@ -48,12 +49,14 @@ class Normalizer(Scaler):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check X and remember its columns."""
-        self._check_parameters()
-        self._record_columns(X, len(self._measure(X, read(X)).weight))
-        return self
+        draft = self._snapshot()
+        draft._check_parameters()
+        draft._record_columns(X, len(draft._measure(X, read(X)).weight))
+        return self._become(draft)
 
     def _expected_width(self) -> int | None:
-        if self.norm not in _NORMS:  # there may have been no fit to check it
+        # There may have been no fit to check the parameters. A compiler cannot follow the check.
+        if self.norm not in _NORMS or not torch_is_compiling():
             self._check_parameters()
         return getattr(self, "n_features_in_", None)
 

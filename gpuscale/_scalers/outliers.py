@@ -16,16 +16,16 @@ from .affine import AffineScaler
 class CentringScaler(AffineScaler):
     def inliers(self, X: Any, threshold: float = 3.0) -> Array:
         """A mask of the rows whose scaled values all lie within `threshold` of 0. NaN counts as within."""
-        width = self._expected_width()
+        fixed = self._fixed()
         if not (isinstance(threshold, Real) and threshold >= 0):
             raise ValueError(f"threshold must be a number of at least 0, not {threshold!r}.")
         data = read(X)
-        self._check_names(X)
-        axis = self._axis(data)
-        self._check_width(data.shape[axis], width)
-        check_not_empty(data, axis, type(self).__name__)
+        fixed._check_names(X)
+        axis = fixed._axis(data)
+        fixed._check_width(data.shape[axis], fixed.width)
+        check_not_empty(data, axis, self._title)
         rows = 1 if axis == 0 else 0
-        mask = partial(_mask, self._step(False, "float64"), axis, rows, float(threshold))
+        mask = partial(_mask, fixed._step(False, "float64"), axis, rows, float(threshold))
         if not is_dask(data):
             return mask(data)
         others = [each for each in range(data.ndim) if each != rows]
@@ -36,6 +36,7 @@ class CentringScaler(AffineScaler):
 
 
 def _mask(step: Step, axis: int, rows: int, threshold: float, data: Array) -> Array:
+    data = read(data)  # a Dask chunk may be masked
     n_rows, ndim = data.shape[rows], len(data.shape)
     with Workspace(HOST if is_store(data) else data) as space:
         xp = namespace(space.array)

@@ -5,15 +5,18 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn import preprocessing
 
+from .._arrays.core import Array
 from .._blocks.quantiles import exact_quantiles
 from .._inputs import read
 from .._ops.scaling import Recipe
 from .base import Scaler
+from .constant import is_constant, spare_integers
 from .outliers import CentringScaler
 
 
-class RobustScaler(CentringScaler):
+class RobustScaler(CentringScaler, preprocessing.RobustScaler):
     """Subtract each feature's median and divide by its interquartile range.
 
     >>> RobustScaler().fit_transform([[1.0], [2.0], [3.0], [4.0], [100.0]]).tolist()
@@ -36,7 +39,7 @@ class RobustScaler(CentringScaler):
     Attributes
     ----------
     center_, scale_ : NumPy float64 arrays, or None where switched off
-        An empty range counts as 1.
+        `scale_` is 1 where the quantile range is empty, or only rounding noise.
     n_features_in_, feature_names_in_
     """
 
@@ -48,7 +51,6 @@ class RobustScaler(CentringScaler):
         "unit_variance": ["boolean"],
     }
     _recipe_attributes = ("center_", "scale_")
-    _recipe_parameters = ("with_centering", "with_scaling")
     _half_scale: Any = None
 
     def __init__(
@@ -84,20 +86,25 @@ class RobustScaler(CentringScaler):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Find each feature's exact median and quantiles in X, skipping NaN."""
-        self._check_parameters()
+        draft = self._snapshot()
+        draft._check_parameters()
         data = read(X)
-        moments = self._measure(X, data)
+        draft._learn(X, data)
+        draft._record_columns(X, data.shape[draft._axis(data)])
+        return self._become(draft)
+
+    def _learn(self, X: Any, data: Array) -> None:
+        moments, axis = self._measure(X, data), self._axis(data)
         first, last = (end / 100 for end in self.quantile_range)
-        low, median, high = exact_quantiles(data, self._axis(data), [first, 0.5, last], moments)
-        self._record_columns(X, len(median))
+        low, median, high = exact_quantiles(data, axis, [first, 0.5, last], moments)
         self.center_ = median if self.with_centering else None
         self.scale_ = self._half_scale = None
         if self.with_scaling:
+            constant = is_constant(low, high, spare_integers(moments.rounded, low, high, X, axis))
             normal_range = ndtri(last) - ndtri(first) if self.unit_variance else 1.0
             with np.errstate(over="ignore"):
-                self.scale_ = np.where(high == low, 1.0, high - low) / normal_range
+                self.scale_ = np.where(constant, 1.0, high - low) / normal_range
                 self._half_scale = (high / 2 - low / 2) / normal_range
-        return self
 
     def _recipe(self) -> Recipe:
         centre, spread = (

@@ -1,19 +1,21 @@
 """Zero mean and unit variance."""
 
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
+from sklearn import preprocessing
 from sklearn.utils._param_validation import Interval
 
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .affine import IncrementalScaler, read_constants
 from .base import Scaler
+from .constant import is_constant
 from .outliers import CentringScaler
 
 
-class StandardScaler(CentringScaler, IncrementalScaler):
+class StandardScaler(CentringScaler, IncrementalScaler, preprocessing.StandardScaler):
     """Subtract each feature's mean and divide by its standard deviation.
 
     >>> StandardScaler().fit_transform([[1.0, 5.0], [3.0, 5.0]]).tolist()
@@ -47,7 +49,6 @@ class StandardScaler(CentringScaler, IncrementalScaler):
         "ddof": [Interval(Real, 0, None, closed="left")],
     }
     _recipe_attributes = ("mean_", "scale_")
-    _recipe_parameters = ("with_mean", "with_std")
 
     def __init__(
         self,
@@ -65,6 +66,11 @@ class StandardScaler(CentringScaler, IncrementalScaler):
         self.ddof = ddof
         self.feature_axis = feature_axis
         self.dtype = dtype
+
+    @property
+    def set_callbacks(self) -> NoReturn:
+        """Hidden, because the inherited method would accept callbacks that `fit` never calls."""
+        raise AttributeError("gpuscale's StandardScaler has no fit callbacks.")
 
     @classmethod
     def from_stats(cls, mean: Any, std: Any, **parameters: Any) -> Self:
@@ -96,7 +102,8 @@ class StandardScaler(CentringScaler, IncrementalScaler):
         if self.with_std:
             self.var_, deviation = moments.spread(self.ddof)
             # One value and ddof=1 leave no spread to measure, as in a constant feature.
-            self.scale_ = np.where((deviation > 0) | (moments.weight == 0), deviation, 1.0)
+            varies = (deviation > 0) & ~is_constant(moments.minimum, moments.maximum, moments.rounded)
+            self.scale_ = np.where(varies | (moments.weight == 0), deviation, 1.0)
 
     def _recipe(self) -> Recipe:
         centre, spread = self.mean_ if self.with_mean else 0.0, self.scale_ if self.with_std else 1.0

@@ -23,7 +23,7 @@ def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) 
 def evaluate(X: Array, terms: Terms, axis: int) -> Array:
     """The float64 result, by steps that autograd and compilers can follow."""
     xp = namespace(X)
-    on_axis = (slice(None), *[None] * (X.ndim - 1 - axis))
+    on_axis = (*[None] * axis, slice(None), *[None] * (X.ndim - 1 - axis))  # JAX may forbid a lower rank
     y = cast(X, "float64")
     if terms.before is not None:
         y = y * terms.before[on_axis]
