@@ -169,6 +169,10 @@ def cast(x: Array, name: str) -> Array:
     """x in the named dtype: x itself if it has that already."""
     if type(x) is np.ndarray and name != "bfloat16":
         return x.astype(name, copy=False)
+    if is_cupy(x):
+        from . import subnormals
+
+        return subnormals.cast(x, name)
     xp = namespace(x)
     if name == "bfloat16" and x.dtype == xp.float64:  # some libraries go through float32, so all must
         x = xp.astype(x, xp.float32)

@@ -76,7 +76,7 @@ def _histograms(
         if wanted != feature:
             feature = wanted
             column = xp.reshape(X[along(axis, X.ndim, slice(feature, feature + 1))], (-1,))
-            column = xp.astype(column, xp.float32 if exact_in_float32 else xp.float64)
+            column = cast(column, "float32" if exact_in_float32 else "float64")
         inside = cast(
             xp.sort(column[(column >= float(low)) & (column <= float(high))], stable=False), "float64"
         )
