@@ -51,6 +51,8 @@ def test_masked_integers_are_missing():
             lambda: pd.DataFrame({"n": [1], "day": pd.to_datetime(["2020-01-01"])}),
             "column 'day'.*real numbers",
         ),
+        (np.ones((2, 2), "m8[s]"), "real numbers.*timedelta"),
+        (np.array([[np.timedelta64(1, "D"), 1.5]], object), "column 0.*timedelta"),
         (np.ones((2, 2), complex), "Complex"),
         (np.ones((0, 2)), "0 sample"),
         (np.ones(2), "Reshape"),

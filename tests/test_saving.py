@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures
 
 import gpuscale as gs
+from gpuscale._io.files import FORMAT_VERSION
 from gpuscale._io.models import CLASSES
 from tests.optional import pd
 
@@ -83,10 +84,11 @@ def test_round_trip(name, tmp_path):
     assert vars(model).keys() <= vars(loaded).keys()
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", MODELS)
-def test_files_of_format_1_still_load(name):
+def test_files_of_every_format_load(name, version):
     found, wanted = (
-        answers(gs.load(Path(__file__).parent / f"saved/1/{name}.safetensors")),
+        answers(gs.load(Path(__file__).parent / f"saved/{version}/{name}.safetensors")),
         answers(MODELS[name]()),
     )
     assert found.dtype == wanted.dtype
@@ -113,6 +115,14 @@ def test_rows_of_any_backend_and_order(backend, dtype, tmp_path):
 def test_labels_survive(labels, tmp_path):
     gs.save(gs.KNeighborsClassifier(1).fit([[0], [1]], labels), tmp_path / "model")
     assert_array_equal(gs.load(tmp_path / "model").predict([[0], [1]]), np.asarray(labels), strict=True)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_an_old_file_can_be_fitted_further_and_saved_again(version, tmp_path):
+    resumed = gs.load(Path(__file__).parent / f"saved/{version}/StandardScaler.safetensors")
+    gs.save(resumed.partial_fit(table() + 1), tmp_path / "model")
+    wanted = MODELS["StandardScaler"]().partial_fit(table() + 1)
+    assert_allclose(gs.load(tmp_path / "model").scale_, wanted.scale_, rtol=1e-15)
 
 
 def test_partial_fit_goes_on_and_constants_load(tmp_path):

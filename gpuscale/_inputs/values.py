@@ -130,7 +130,7 @@ def _extent(values: Array) -> str:
 
 def _from_objects(X: Array, name: str) -> Array:
     values = X.ravel().tolist()
-    odd = {kind for kind in set(map(type, values)) if not issubclass(kind, Real | Decimal | np.bool_)}
+    odd = {kind for kind in set(map(type, values)) if not _is_number(kind)}
     if X.ndim == 1 and any(map(_is_vector, odd)):
         return _stack(values, name)
     if X.ndim == 2 and any(map(_is_vector, odd)):
@@ -147,6 +147,10 @@ def _from_objects(X: Array, name: str) -> Array:
                 raise _not_a_number(value, position, X.shape, name)
             values[position] = np.nan
     return np.array(values, np.float64).reshape(X.shape)
+
+
+def _is_number(kind: type) -> bool:
+    return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64  # NumPy calls it Real
 
 
 def _looks_numeric(text: str) -> bool:
