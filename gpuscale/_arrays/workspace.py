@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from .. import _config
-from . import cuda, cuda_setup
+from . import cuda, cuda_setup, sharding
 from .core import (
     Array,
     cast,
@@ -68,16 +68,15 @@ class Workspace:
                 self._setting = undone_on_error.pop_all()
             self._lent_to_cupy = True
         elif is_jax(origin):
-            import jax
-
-            self._enter(jax.enable_x64(True))
+            self.array = self._enter(sharding.computing_on(origin))
         elif self._held_as["float64"] != "float64":
             self.array = to_host(origin)
         return self
 
-    def _enter(self, setting: AbstractContextManager[object]) -> None:
-        setting.__enter__()
+    def _enter(self, setting: AbstractContextManager[Array]) -> Array:
+        entered = setting.__enter__()
         self._setting = setting
+        return entered
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
