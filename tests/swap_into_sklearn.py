@@ -25,7 +25,9 @@ for module, names in SWAPPED.items():
 # Each reason is a row of docs/differences.md. A test that stops at one of these refusals is skipped.
 REFUSALS = "Sparse input is not supported|The 'metric' parameter of|metric_params .* are not supported"
 DIFFERENCES = {
-    "only equal values make a constant feature": "test_standard_scaler_near_constant_features",
+    "a feature is constant if its range is within 2**-46 of its magnitude": (
+        "test_standard_scaler_near_constant_features"
+    ),
     "there is no numerical trouble to warn of": "test_standard_scaler_numerical_stability",
     "no callbacks": "test_standard_scaler_callback_support",
     "algorithm changes nothing": r"test_auto_algorithm|.*semimetric_algo_|test_neighbors_metrics.*haversine",

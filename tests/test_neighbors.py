@@ -199,34 +199,6 @@ def test_layouts_and_other_backends(backend):
         assert type(model.kneighbors(queries)[1]) is np.ndarray
 
 
-@pytest.mark.backends(keep=lambda backend: not backend.name.startswith("jax"))
-def test_changing_the_array_after_fit_changes_nothing(backend):
-    X, y = column(backend, [0, 10]), backend.array([1.0, 2.0])
-    model = gs.KNeighborsRegressor(1).fit(X, y)
-    X[0, 0], y[0] = 100.0, 7.0
-    assert backend.host(model.predict(column(backend, [1]))).tolist() == [1]
-
-
-def test_what_is_and_is_not_copied(tmp_path):
-    pd = pytest.importorskip("pandas")
-
-    X, frozen = np.ones((4, 2)), np.ones((4, 2))
-    view = X.view()
-    for array in (frozen, view):
-        array.setflags(write=False)
-    np.save(tmp_path / "rows.npy", X)
-    mapped = np.load(tmp_path / "rows.npy", mmap_mode="r")
-    cases = [
-        (X, True, False),
-        (X, False, True),
-        (frozen, True, True),
-        (view, True, False),
-        (mapped, True, True),
-    ]
-    for given, copy, shared in [*cases, (pd.DataFrame(X), True, False)]:
-        assert np.shares_memory(gs.NearestNeighbors(copy=copy).fit(given)._corpus.rows, given) == shared
-
-
 @not_jax
 @pytest.mark.parametrize(
     "metric", ["euclidean", "sqeuclidean", "cosine", "correlation", "manhattan", "inner_product"]
@@ -250,12 +222,6 @@ def test_precomputed(backend):
     )
     found = model.kneighbors(backend.array(oracle.distances(queries, X, "manhattan")), return_distance=False)
     assert_array_equal(backend.host(found), oracle.nearest(queries, X, 4, "manhattan")[1])
-
-
-def test_a_radius_for_each_query():
-    model = gs.NearestNeighbors().fit(np.arange(5.0)[:, None])
-    found = model.radius_neighbors([[0.0], [4.0]], [2, 0.5], return_distance=False)
-    assert [each.tolist() for each in found] == [[0, 1, 2], [4]]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Memory maps, Zarr and HDF5, and host data sent to a device, in blocks far smaller than the data."""
 
+import pickle
 from contextlib import ExitStack
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
-from gpuscale._blocks import streams
+from gpuscale._blocks import holding, streams
 from tests import oracle
 
 
@@ -70,11 +71,13 @@ def test_quantiles_are_exact_when_no_column_fits(kind, dtype):
 def test_search(store, blocks_read):
     X, queries = oracle.make("ties", 3000, 30, 6, "float32")
     y = np.arange(3000) % 7
-    ours, plain = (gs.KNeighborsClassifier(9).fit(rows, y) for rows in (store("rows", X), X))
+    ours, plain = (gs.KNeighborsClassifier(9, copy=False).fit(rows, y) for rows in (store("rows", X), X))
     assert_array_equal(ours.kneighbors(queries), plain.kneighbors(queries))
     assert_array_equal(ours.predict(store("queries", queries)), plain.predict(queries))
     assert max(blocks_read) < X.size
-    ours, plain = (gs.NearestNeighbors(radius=1).fit(rows) for rows in (store("few", X[:2400]), X[:2400]))
+    ours, plain = (
+        gs.NearestNeighbors(radius=1, copy=False).fit(rows) for rows in (store("few", X[:2400]), X[:2400])
+    )
     with gs.config_context(working_memory=0.09):
         for a, b in zip(
             ours.radius_neighbors_flat(queries, None, True),
@@ -104,3 +107,94 @@ def test_host_data_is_offloaded_in_blocks(backend):
     assert max(sent) < X.size / 2 and type(scaled) is type(rows) is np.ndarray
     assert_allclose(scaled, gs.robust_scale(X), rtol=0)
     assert_array_equal(rows, oracle.nearest(queries, X, 3)[1])
+
+
+@pytest.fixture
+def little_memory(monkeypatch):
+    """So little that no store is copied."""
+    monkeypatch.setattr(holding, "free_bytes", lambda _: 0)
+
+
+def test_a_store_that_fits_is_copied(store, blocks_read):
+    X, queries = oracle.make("normal", 3000, 9, 6)
+    stored = store("rows", X)
+    model = gs.NearestNeighbors().fit(stored)
+    stored[...] = X[::-1] * 3
+    blocks_read.clear()
+    assert_array_equal(model.kneighbors(queries), gs.knn(X, queries, 5))
+    assert_array_equal(pickle.loads(pickle.dumps(model)).kneighbors(queries), gs.knn(X, queries, 5))
+    assert not blocks_read
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name in ("numpy", "numpy-cpu"))
+@pytest.mark.parametrize("n_rows", [200, 3000], ids=["one block", "many"])
+def test_a_larger_store_is_read_and_checked_by_each_search(backend, store, little_memory, n_rows):
+    X, queries = oracle.make("normal", n_rows, 9, 6)
+    stored = store("rows", X)
+    model = gs.NearestNeighbors().fit(stored)
+    model.kneighbors(queries)
+    stored[...] = X = X[::-1] * 1e9  # far beyond the magnitude that the fit saw
+    found = model.kneighbors(backend.array(queries * 1e9))
+    assert_array_equal(list(map(backend.host, found)), gs.knn(X, queries * 1e9, 5))
+    for value, message in [(np.nan, "NaN.*column 2"), (1e200, "beyond 1e")]:
+        stored[n_rows - 1, 2] = value
+        for search in (model.kneighbors, model.radius_neighbors):
+            with pytest.raises(ValueError, match=message):
+                search(queries)
+    stored[...] = X * 1e-200
+    with pytest.raises(ValueError, match="changed since the fit"):
+        model.kneighbors(queries * 1e-200)
+
+
+def test_a_store_that_was_resized_is_refused(little_memory):
+    stored = pytest.importorskip("zarr").array(np.eye(8, 3))
+    model = gs.NearestNeighbors().fit(stored)
+    stored.resize((8, 5))
+    with pytest.raises(ValueError, match=r"shape \(8, 3\) in fit, and now has \(8, 5\)"):
+        model.kneighbors(np.eye(3))
+
+
+def test_a_mapped_file_that_was_cut_short_is_refused(tmp_path, little_memory):
+    np.save(tmp_path / "rows.npy", np.eye(9000, 3))
+    model = gs.NearestNeighbors().fit(np.load(tmp_path / "rows.npy", mmap_mode="r"))
+    np.save(tmp_path / "rows.npy", np.eye(3))
+    with pytest.raises(ValueError, match="cut short"):
+        model.kneighbors(np.eye(3))
+
+
+class Rectilinear:
+    """As a Zarr array whose chunks differ in size: it raises when asked for the one size."""
+
+    def __init__(self, values):
+        self._values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __getitem__(self, where):
+        return self._values[where]
+
+    @property
+    def chunks(self):
+        raise NotImplementedError
+
+
+@pytest.fixture(params=["stand-in", "zarr"])
+def rectilinear(request):
+    X, queries = oracle.make("normal", 600, 9, 4)
+    if request.param == "stand-in":
+        yield Rectilinear(X), X, queries
+        return
+    zarr = pytest.importorskip("zarr", minversion="3.2")
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        stored = zarr.create_array({}, shape=X.shape, dtype=X.dtype, chunks=[[100, 200, 300], [1, 3]])
+        stored[...] = X
+        yield stored, X, queries
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_rectilinear_chunks(rectilinear, copy):
+    stored, X, queries = rectilinear
+    with gs.config_context(working_memory=0.01):
+        assert_array_equal(gs.minmax_scale(stored), gs.minmax_scale(X))
+        model = gs.NearestNeighbors(copy=copy).fit(stored)
+        assert_array_equal(model.kneighbors(queries), gs.knn(X, queries, 5))
+        lazy = pytest.importorskip("dask.array").from_array(queries, 5)
+        assert_array_equal(model.kneighbors(lazy)[1].compute(scheduler="sync"), gs.knn(X, queries, 5)[1])

@@ -9,12 +9,14 @@ import numpy as np
 from .. import _config
 from . import cuda
 from .core import Array, device, is_cupy, is_jax, is_torch, itemsize, namespace, numpy_dtype
+from .host import free_host_bytes
 
 MIB = 2**20
 HOST = np.empty(0)  # stands for the host where a function asks for an array's device
 _HOST_BUDGET = 256 * MIB
 _CUDA_BUDGET = 4096 * MIB
 _HOST_TILE = 4 * MIB
+_WORTH_CHECKING = 32 * MIB  # filling less takes little longer than asking what is free
 
 
 def _is_cuda(x: Array) -> bool:
@@ -38,18 +40,25 @@ def tile_size(x: Array, bytes_each: int) -> int:
 def free_bytes(x: Array) -> int:
     if _is_cuda(x):
         return cuda.free_bytes(x)
-    import psutil
+    return free_host_bytes()
 
-    return int(psutil.virtual_memory().available)
+
+def fits(size: int, x: Array) -> bool:
+    """Whether the device of x has room for `size` more bytes."""
+    return size <= _WORTH_CHECKING or size <= free_bytes(x)
 
 
 def require(size: int, x: Array, what: str) -> None:
     """Refuses an output of `size` bytes that the device of x has no room for."""
-    if size > _HOST_BUDGET and size > (free := free_bytes(x)):
+    if not fits(size, x):
         raise MemoryError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and {free / 2**30:,.1f} GiB is free. "
+            f"{what} would take {_amount(size)}, and {_amount(free_bytes(x))} is free. "
             "Ask for less, or pass the queries in parts."
         )
+
+
+def _amount(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size // MIB} MiB"
 
 
 def spans(length: int, step: int) -> list[slice]:
@@ -76,9 +85,9 @@ def along(axis: int, ndim: int, span: slice) -> tuple[slice, ...]:
 
 def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
     """As numpy.empty, but starting on a cache line, so that JAX can adopt it without a copy."""
-    size = math.prod(shape) * itemsize(dtype)
-    raw = np.empty(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size].view(numpy_dtype(dtype)).reshape(shape)
+    count, each = math.prod(shape), itemsize(dtype)
+    raw = np.empty(count + 64 // each, numpy_dtype(dtype))
+    return raw[-raw.ctypes.data % 64 // each :][:count].reshape(shape)
 
 
 def empty_like_host(x: Array, dtype: str) -> Array:

@@ -1,73 +1,98 @@
 """The fitted rows of a neighbours model, and the way from any kind of queries to results."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._arrays.core import Array, device, is_array, is_cupy, is_dask, namespace, on_accelerator, place
-from .._arrays.memory import HOST, join, require, size, spans, stack_rows
+from .._arrays.core import (
+    Array,
+    device,
+    is_array,
+    is_dask,
+    is_torch,
+    namespace,
+    on_accelerator,
+    place,
+)
+from .._arrays.memory import HOST, budget, require, size, spans, stack_rows
 from .._arrays.transfer import Replicated, to_host
 from .._arrays.workspace import Workspace
 from .._inputs import is_store, read
-from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
-from .._ops.index import Index
-from .._ops.requests import Found, Request, Within
-from .._ops.search import InMemory, Source, batches, check_moments, check_values
-from . import chunks, reduce, sources, streams
+from .._ops.index import Index, UnscreenedIndex
+from .._ops.requests import Found, Within
+from .._ops.search import InMemory, Search, Source, check_moments, check_values
+from . import chunks, holding, lazy, reduce, results, sources, streams
+from .tasks import Listing, Task
 
 _TYPICAL_QUERIES = 64
 
 
-class Batch(NamedTuple):
-    """The neighbours of consecutive queries, from the `first` on, and their entries in each table."""
-
-    space: Workspace
-    first: int
-    found: Found
-    entries: Sequence[Array]
-
-
-class Task(NamedTuple):
-    """What to find, and what to make of it."""
-
-    request: Request
-    finish: Callable[[Batch], Sequence[Array]]  # returns arrays of the caller's type
-    tables: Sequence[Replicated | Array] = ()
-    output_bytes: int = 0  # for each query
-    scratch_bytes: int = 0  # for each query, in `finish`
-    ragged: bool = False  # whether results may have other than one row for each query
-
-
 class Corpus:
+    """Rows are either held in memory, with an index, or read and checked afresh by every search."""
+
+    _rows: Replicated | Array  # Replicated if they are in memory
+    _loan: holding.Loan | None = None
+
     def __init__(self, data: Array, metric: Metric, copy: bool) -> None:
-        """`data` is a checked matrix. Unless `copy` is false, changing it later will not change results."""
+        """`data` is a checked matrix. With `copy`, changing it later cannot mix old rows with new."""
         self.shape: tuple[int, int] = tuple(data.shape)
-        if is_store(data) and isinstance(data, np.ndarray) and size(data) <= streams.block_size(data, 8):
-            data = np.asarray(data)
-        self._origin = Replicated(HOST)
-        self._rows: Replicated | Array
-        if is_dask(data) or is_store(data):
+        self._origin = Replicated(HOST)  # an empty array of the caller's type
+        self._indexes: dict[Hashable, Index] = {}
+        stays_outside = is_dask(data)
+        if is_store(data) or holding.mapped_file(data) is not None:
+            if copy and holding.can_spare(size(data) * data.dtype.itemsize):
+                data, copy = holding.read_whole(data, metric), False
+            else:
+                self._loan = holding.Loan(data)
+                stays_outside = copy or not isinstance(data, np.ndarray) or _is_large_map(data)
+                data = data if stays_outside else read(np.asarray(data))
+        elif is_torch(data) and not copy:
+            self._loan = holding.Loan(data)
+        if stays_outside:
             self.largest = check_moments(reduce.measure(data, 1), metric, metric.largest_fitted)
             self._rows = chunks.whole_along(data, 1) if is_dask(data) else data
         else:
             with Workspace(data) as space:
                 xp = namespace(data)
                 self._origin = Replicated(xp.empty((0,), dtype=xp.float32, device=device(data)))
-                self.largest = check_values(space.array, metric, metric.largest_fitted)
-                self._rows = Replicated(_private(space.array) if copy else space.array)
+                # A view has a shape and a dtype of its own, which the caller cannot assign to.
+                rows = holding.private(space.array) if copy else space.array[...]
+                self.largest = check_values(rows, metric, metric.largest_fitted)
+                self._rows = Replicated(rows)
         self.metric = metric.for_magnitude(self.largest)
-        self._indexes: dict[Hashable, Index] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        rows = Replicated(np.asarray(self._rows)) if isinstance(self._rows, np.ndarray) else self._rows
-        return self.__dict__ | {"_indexes": {}, "_rows": rows}
+        rows = self.rows
+        kept = Replicated(read(np.asarray(rows))) if isinstance(self._rows, np.ndarray) else self._rows
+        return self.__dict__ | {"_indexes": {}, "_rows": kept, "_loan": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        rows = self.rows
+        if holding.mapped_file(rows) is not None:  # as joblib.load gives them, with mmap_mode
+            self._loan = holding.Loan(rows, sealed=True)
+            index_bytes = 3 * size(rows) + 20 * len(rows)
+            self._rows = Replicated(np.asarray(rows)) if holding.can_spare(index_bytes) else rows
+        elif is_store(rows):
+            self._loan = holding.Loan(rows)
 
     @property
     def rows(self) -> Array:
+        """The rows, once it is seen that they can still be read."""
+        if (loan := self._loan) is not None:
+            loan.check()
+            if loan.has_moved():
+                self.__dict__ = Corpus(loan.rows, self.metric, copy=False).__dict__
         return self._rows.array if isinstance(self._rows, Replicated) else self._rows
+
+    @property
+    def original(self) -> Array:
+        """`rows` or, if they are a view of the caller's tensor, that tensor: unlike the view, it can move."""
+        rows = self.rows
+        return self._loan.rows if self._loan and is_torch(self._loan.rows) else rows
 
     def prepare(self) -> None:
         """Builds the index now, so that the first query is fast and forked workers share one."""
@@ -86,14 +111,18 @@ class Corpus:
             return np.empty((self.shape[0], 0))
         return self._rows.like(like)
 
+    def _part_search(self) -> sources.PartSearch:
+        trusted = isinstance(self._rows, Replicated) or self.metric.name == "precomputed"
+        return sources.PartSearch(self.metric, self.largest if trusted else None)
+
     def _source(self, like: Array, n_queries: int, once: bool) -> Source:
+        rows = self.rows
         if self.metric.name != "precomputed":
-            search = sources.PartSearch(self.metric, self.largest)
-            if is_dask(self.rows):
-                return sources.Sharded(self.rows, search)
-            if streams.is_streamed(self.rows):
-                return sources.Streamed(self.rows, search)
-            if on_accelerator(self.rows) and not on_accelerator(like):
+            if is_dask(rows):
+                return sources.Sharded(rows, self._part_search())
+            if not isinstance(self._rows, Replicated) or streams.is_streamed(rows):
+                return sources.Streamed(rows, self._part_search())
+            if on_accelerator(rows) and not on_accelerator(like):
                 return sources.OnDevice(self._origin.array, self._index)
         if once:
             return InMemory(
@@ -101,151 +130,94 @@ class Corpus:
             )
         return InMemory(self._index(like))
 
-    def search(self, queries: Array | None, task: Task, once: bool = False) -> list[Array]:
-        """Runs a task on a checked matrix of queries or, for None, on the rows, each without itself.
+    def _workspace(self, queries: Array | None) -> Workspace:
+        origin = self._origin.array if queries is None else queries if is_array(queries) else HOST
+        return Workspace(np.asarray(origin) if isinstance(origin, np.ndarray) else origin)
 
-        Dask queries give lazy results, unless those are ragged. `once` says that no search will follow.
-        """
-        asked = self.rows if queries is None else queries
-        n_queries = asked.shape[0]
-        if is_dask(asked) and not task.ragged:
-            return self._search_lazily(asked, queries is None, task)
-        origin = self._origin.array if queries is None else asked if is_array(asked) else HOST
-        with Workspace(np.asarray(origin) if isinstance(origin, np.ndarray) else origin) as space:
-            require(n_queries * task.output_bytes, space.array, "The result")
-            source = self._source(space.array, n_queries, once)
-            load = partial(self._load, space, queries)
-            if task.ragged:
-                _refuse_huge_radius(source, task.request, load, n_queries, self.shape[0], space.array)
-            answers = batches(
-                source, task.request, load, n_queries, 0 if queries is None else None, task.scratch_bytes
-            )
-            pieces = _finished(space, answers, task)
-            if task.ragged:
-                return [join(parts) for parts in zip(*pieces, strict=True)]
-            return stack_rows(pieces, n_queries)
+    def _start(
+        self, space: Workspace, queries: Array | None, scratch_bytes: int = 0, once: bool = False
+    ) -> Search:
+        n_queries = self.shape[0] if queries is None else queries.shape[0]
+        source = self._source(space.array, n_queries, once)
+        load, scan = partial(self._load, space, queries), partial(self._scan, space)
+        return Search(source, load, scan, n_queries, queries is None, scratch_bytes)
+
+    def _scan(self, space: Workspace, request: Within, query: Array) -> Iterator[Found]:
+        """One query's answer from each run of rows that is too short to overflow the room."""
+        step = min(
+            request.room.pairs,
+            budget(query) // (32 * (1 if self.metric.name == "precomputed" else self.shape[1])),
+        )
+        for span in spans(self.shape[0], step):
+            if self.metric.name == "precomputed":
+                part, asked = self._searched(query)[span], query[:, span]
+            elif isinstance(self._rows, Replicated):
+                part, asked = space.adopt(self.rows[span, :]), query
+            else:
+                part, asked = self._load(space, None, span), query
+            yield request.ask(UnscreenedIndex(part, self.metric, self.largest), asked).shifted(span.start)
 
     def _load(self, space: Workspace, queries: Array | None, span: slice) -> Array:
         if queries is None and isinstance(self._rows, Replicated):
             return self._rows.like(space.array)[span, :]
         asked = self.rows if queries is None else queries
-        if is_array(queries):
+        if is_dask(asked):
+            part = space.adopt(read(asked[span].compute()))
+        elif is_array(queries) and not is_store(queries):
             part = space.array[span, :]
         else:
-            part = space.adopt(read(asked[span].compute() if is_dask(asked) else np.asarray(asked[span])))
-        if queries is not None:
-            check_values(part, self.metric, self.metric.largest)
+            part = space.adopt(streams.load(asked, (span, slice(None))))
+        check_values(part, self.metric, self.metric.largest)
         return part
 
-    def _search_lazily(self, queries: Array, are_rows: bool, task: Task) -> list[Array]:
-        import dask.array
+    def search(self, queries: Array | None, task: Task, once: bool = False) -> list[Array]:
+        """Runs a task on a checked matrix of queries or, for None, on the rows, each without itself.
 
-        whole = self.metric.name == "precomputed" or not is_dask(self.rows)
+        Dask queries give Dask results. `once` says that no search will follow.
+        """
+        asked = self.rows if queries is None else queries
+        if not is_dask(asked):
+            return self._search_now(queries, task, once=once)
+        if not isinstance(task.request, Within):
+            source = sources.Sharded(self._rows_for_dask(), self._part_search())
+            return lazy.search_shards(source, self.metric, asked, queries is None, task)
+        # A radius search learns the size of its batches as it goes, which a fixed graph of tasks cannot.
+        if any(map(is_dask, (self.rows, *task.tables))):
+            return lazy.chunked_like(self._search_now(queries, task), asked)
+        run = chunks.task(partial(_search_chunk, task))
+        corpus = chunks.shared(self)
+        return lazy.for_each_chunk(asked, task, lambda chunk, first: run(corpus, chunk, first))
+
+    def _rows_for_dask(self) -> Array:
         if self.metric.name == "precomputed":
-            rows = self._searched(HOST)
-        elif whole:
-            rows = (
-                to_host(self.rows)
-                if isinstance(self._rows, Replicated)
-                else dask.array.from_array(self.rows, ("auto", -1))
-            )
-        else:
-            rows = self.rows
-        source = sources.Sharded(rows, sources.PartSearch(self.metric, self.largest))
-        tables = [sources.table_parts(table) for table in task.tables]
-        request = task.request.with_self() if are_rows else task.request
-        examples = _example_results(task, queries._meta)
-        results: list[list[Array]] = [[] for _ in examples]
-        for where, chunk in chunks.pieces(chunks.whole_along(queries, 1)):
-            first, count = where[0].start, where[0].stop - where[0].start
-            found = source.delayed(request, chunks.task(partial(_checked, self.metric))(chunk))
-            if are_rows:
-                found = chunks.task(task.request.without_self)(found, first)
-            entries = [sources.look_up_later(table, found) for table in tables]
-            finished = chunks.task(partial(_finish_chunk, task.finish, first))(found, *entries)
-            for position, (parts, example) in enumerate(zip(results, examples, strict=True)):
-                parts.append(
-                    dask.array.from_delayed(finished[position], (count, *example.shape[1:]), meta=example)
-                )
-        return [dask.array.concatenate(parts) for parts in results]
+            return self._searched(HOST)
+        rows = self.rows
+        if not isinstance(self._rows, Replicated):
+            return rows
+        # A tensor may move before the graph runs.
+        return to_host(rows) if self.original is rows else np.array(to_host(rows))
+
+    def _search_now(
+        self, queries: Array | None, task: Task, once: bool = False, offset: int = 0
+    ) -> list[Array]:
+        """`offset` is the number of the first query, for messages."""
+        with self._workspace(queries) as space:
+            # For a radius, half of the budget is for the pairs.
+            scratch_bytes = task.scratch_bytes * (2 if isinstance(task.request, Within) else 1)
+            search = self._start(space, queries, scratch_bytes, once)
+            require(search.n_queries * task.output_bytes, space.array, "The result")
+            return stack_rows(results.finished(space, search, task, offset), search.n_queries)
+
+    def list_within(self, queries: Array | None, listing: Listing) -> list[Array]:
+        """Offsets, rows and any values, for queries as `search` takes them. They are never lazy."""
+        with self._workspace(queries) as space:
+            search = self._start(space, queries)
+            return results.listed(space, search, listing, self.shape[0], self.metric.name == "inner_product")
 
 
-def _private(X: Array) -> Array:
-    """X, copied unless nobody can change it or it maps a file."""
-    owner: Any = X
-    while isinstance(owner, np.ndarray):
-        if is_store(owner):
-            return X
-        frozen = not owner.flags.writeable
-        if frozen and (owner.base is None or isinstance(owner.base, bytes)) and not X.flags.writeable:
-            return X
-        owner = owner.base
-    if isinstance(X, np.ndarray):
-        copy = np.empty(X.shape, X.dtype)
-        step = (2**22 if X.flags.c_contiguous else 2**19) // copy.strides[
-            0
-        ]  # a transposition must fit the cache
-        threads.each(lambda span: np.copyto(copy[span], X[span]), spans(len(X), step))
-        return copy
-    if is_cupy(X):
-        return X.copy(order="C")
-    return namespace(X).asarray(X, copy=True)
+def _is_large_map(data: Array) -> bool:
+    return is_store(data) and size(data) > streams.block_size(data, 8)
 
 
-def _finished(space: Workspace, answers: Iterator[Found], task: Task) -> Iterator[Sequence[Array]]:
-    first = held = 0
-    for found in answers:
-        if task.ragged:  # the pieces, and then their concatenation
-            held += 16 * size(found.rows)
-            require(held, space.array, "The neighbours found so far")
-        yield task.finish(
-            Batch(space, first, found, [sources.look_up(table, found.rows) for table in task.tables])
-        )
-        first += found.n_queries
-
-
-def _refuse_huge_radius(
-    source: Source, request: Request, load: Callable[[slice], Array], n_queries: int, n_rows: int, like: Array
-) -> None:
-    """Estimates the result from a few queries, if it could outgrow memory."""
-    try:
-        require(16 * n_queries * n_rows, like, "")
-    except MemoryError:
-        if n_queries >= 1024:
-            sample = load(slice(0, n_queries, n_queries // 32))
-            counts = np.sort(to_host(source.answer(request, sample).counts))
-            # Leaving out the densest few keeps one unusual query from speaking for thousands.
-            require(
-                int(16 * n_queries * counts[:-3].sum() / len(counts)),
-                like,
-                "The neighbours within this radius",
-            )
-
-
-def _checked(metric: Metric, chunk: Array) -> Array:
-    chunk = read(chunk)
-    check_values(chunk, metric, metric.largest)
-    return chunk
-
-
-def _finish_chunk(
-    finish: Callable[[Batch], Sequence[Array]], first: int, found: Found, *entries: Array
-) -> Sequence[Array]:
-    with Workspace(found.distances) as space:
-        return finish(Batch(space, first, found, entries))
-
-
-def _example_results(task: Task, like: Array) -> Sequence[Array]:
-    """The results for one made-up query, from which Dask learns their dtypes and shapes."""
-    xp = namespace(like)
-    flat = isinstance(task.request, Within)
-    shape = (1,) if flat else (1, task.request.k)
-    found = Found(
-        xp.ones(shape), xp.zeros(shape, dtype=xp.int64), xp.ones(1, dtype=xp.int64) if flat else None
-    )
-    entries = []
-    for table in task.tables:
-        array = table.array if isinstance(table, Replicated) else table
-        codes = "int" in str(array.dtype)
-        entries.append(xp.full((*shape, *array.shape[1:]), 0 if codes else 1.0))
-    return _finish_chunk(task.finish, 0, found, *entries)
+def _search_chunk(task: Task, corpus: Corpus, chunk: Array, first: int) -> list[Array]:
+    return corpus._search_now(read(chunk), task, offset=first)

@@ -1,7 +1,7 @@
 """What the primitives take and return, whichever kernel runs."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from .._arrays.core import Array, place
 from .._arrays.transfer import move
@@ -59,11 +59,24 @@ class Attempt(NamedTuple):
 
 
 class Pairs(NamedTuple):
-    """Each query's rows within a radius, one query after another."""
+    """Each query's rows within a radius, one query after another. Just the counts if there was no room."""
 
     counts: Array
-    rows: Array
-    distances: Array
+    rows: Array | None = None
+    distances: Array | None = None
+
+
+Radius: TypeAlias = float | Array  # one for all the queries, or a NumPy array with one for each
+
+
+class Room(NamedTuple):
+    """The memory that a radius search may fill."""
+
+    pairs: int  # if there are more, they are only counted
+    expected: float = 0.0  # pairs for each query, as far as is known: it sizes the first buffers
+
+
+ANY_ROOM = Room(2**56)
 
 
 class Screen(Protocol):
@@ -78,5 +91,5 @@ class Screen(Protocol):
     def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
         """Examines more rows as `effort` counts up from 0. None once examining them all is as cheap."""
 
-    def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
+    def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
         """Exactly the rows at most `radius` away, ordered by row or else by (distance, row)."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from joblib import cpu_count
 from sklearn.neighbors._base import NeighborsBase as SklearnNeighbors
@@ -13,7 +13,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.core import FLOATS, Array, dtype_name, is_array
 from .._arrays.transfer import to_host
-from .._blocks.corpus import Corpus, Task
+from .._blocks.corpus import Corpus
+from .._blocks.tasks import Task
 from .._config import config_context
 from .._estimator import Estimator
 from .._inputs import read_matrix
@@ -43,20 +44,7 @@ def limit_threads(n_jobs: int | None) -> AbstractContextManager[None]:
     return config_context(threads=n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
 
 
-class Refittable(Estimator):
-    def _snapshot(self) -> Self:
-        """A shallow copy. A query works on one, so that a refit in another thread cannot reach it."""
-        twin = object.__new__(type(self))
-        twin.__dict__ = self.__dict__.copy()
-        return twin
-
-    def _become(self, fitted: Self) -> Self:
-        """Takes on, in one step, the state of a snapshot that has been fitted."""
-        self.__dict__ = fitted.__dict__
-        return self
-
-
-class NeighborsBase(Refittable):
+class NeighborsBase(Estimator):
     """Each public subclass names its scikit-learn twin as its last base, for others' `isinstance` checks.
 
     The twin supplies the mixins and the tags. Every method that fits or answers is overridden.
@@ -114,7 +102,7 @@ class NeighborsBase(Refittable):
     def _read_rows(self, X: Any) -> Array:
         self._validate_params()
         if isinstance(X, NeighborsBase) and X.__sklearn_is_fitted__():
-            X = X._corpus.rows
+            X = X._corpus.original
         elif isinstance(X, SklearnNeighbors):
             X = X._fit_X
         elif hasattr(X, "get_arrays"):  # scikit-learn's KDTree and BallTree

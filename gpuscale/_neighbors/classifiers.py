@@ -1,11 +1,11 @@
 """Classification by the neighbours' vote."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 from numbers import Integral
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from sklearn import neighbors
@@ -15,15 +15,26 @@ from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, namespace
 from .._arrays.functions import take_rows
 from .._arrays.transfer import Replicated, move, to_host
 from .._arrays.workspace import Workspace
-from .._blocks.corpus import Batch
+from .._blocks.tasks import Batch
 from .._ops import voting
 from .base import MetricName
-from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Weights
+from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally, Weights
 from .targets import are_objects, encode_labels
 
+Count: TypeAlias = Callable[[Array, Array, int], Array]  # voting.winners or voting.probabilities
 
-def _tally(count: Any, sizes: Sequence[int], labels: Array, weights: Array) -> list[Array]:
+
+def _tally(count: Count, sizes: Sequence[int]) -> Tally:
+    return Tally(partial(_count_whole, count, sizes), partial(_count_in_parts, count, sizes))
+
+
+def _count_whole(count: Count, sizes: Sequence[int], labels: Array, weights: Array) -> list[Array]:
     return [count(labels[:, :, output], weights, size) for output, size in enumerate(sizes)]
+
+
+def _count_in_parts(count: Count, sizes: Sequence[int], votes: voting.Votes) -> list[Array]:
+    totals = voting.totals_by_label(votes, sizes)
+    return [count(np.arange(each.size)[None], each, each.size) for each in totals]
 
 
 def _check_outliers(
@@ -122,7 +133,7 @@ class Classifier(Supervised):
         extra = [np.array([label], dtype=classes[0].dtype.type) for label in outliers or ()]
         present = partial(_present_labels, classes, outliers, Replicated(np.concat(classes + extra)))
         return self._predict(
-            queries, variants, partial(_tally, voting.winners, sizes), present, len(sizes), max(sizes)
+            queries, variants, _tally(voting.winners, sizes), present, len(sizes), max(sizes)
         )
 
     def _probabilities(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
@@ -131,7 +142,7 @@ class Classifier(Supervised):
         sizes = self._class_counts
         present = partial(_present_probabilities, self._classes(), self._outliers())
         return self._predict(
-            queries, variants, partial(_tally, voting.probabilities, sizes), present, sum(sizes), sum(sizes)
+            queries, variants, _tally(voting.probabilities, sizes), present, sum(sizes), sum(sizes)
         )
 
     def predict_proba(self, X: Any) -> Any:

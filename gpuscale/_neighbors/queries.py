@@ -11,13 +11,13 @@ import scipy.sparse
 import sklearn
 from sklearn.utils._param_validation import Interval
 
-from .._arrays.core import Array, is_dask, namespace
+from .._arrays.core import Array, is_dask
 from .._arrays.transfer import to_host
-from .._arrays.workspace import Workspace
-from .._blocks.corpus import Batch, Corpus, Task
+from .._blocks.corpus import Corpus
+from .._blocks.tasks import Batch, Listing, Task, Values
 from .._inputs import read_host
 from .._ops.requests import Nearest, Within
-from .base import NeighborsBase, distance_dtype
+from .base import MetricName, NeighborsBase, distance_dtype, limit_threads
 
 
 def checked_k(k: object) -> int:
@@ -39,21 +39,18 @@ def nearest_request(k: object, n_rows: int, queries: Array | None) -> Nearest:
 
 
 def _export(largest_first: bool, dtype: str | None, with_distances: bool, batch: Batch) -> list[Array]:
-    """[distances], rows, [counts]."""
+    """[distances], rows."""
     space, found = batch.space, batch.found
-    results = [space.export(each) for each in (found.rows, found.counts) if each is not None]
     if not with_distances:
-        return results
+        return [space.export(found.rows)]
     distances = 0.0 - found.distances if largest_first else found.distances
-    return [space.export(distances, dtype or space.default_float), *results]
+    return [space.export(distances, dtype or space.default_float), space.export(found.rows)]
 
 
-def listing(corpus: Corpus, queries: Array | None, request: Nearest | Within, with_distances: bool) -> Task:
+def listing(corpus: Corpus, queries: Array | None, request: Nearest, with_distances: bool) -> Task:
     """The task of returning the neighbours themselves."""
     dtype = distance_dtype(corpus.rows, corpus.rows if queries is None else queries)
     finish = partial(_export, corpus.metric.name == "inner_product", dtype, with_distances)
-    if isinstance(request, Within):
-        return Task(request, finish, ragged=True)
     return Task(
         request, finish, output_bytes=request.k * (8 + with_distances * (4 if dtype == "float32" else 8))
     )
@@ -80,14 +77,11 @@ def _wants_distances(mode: str) -> bool:
     return mode == "distance"
 
 
-def _graph(offsets: Array, rows: Array, distances: Array | None, n_rows: int) -> Any:
+def _graph(offsets: Array, rows: Array, values: Array, n_rows: int) -> Any:
     as_array = sklearn.get_config().get("sparse_interface") == "sparray"
-    values = np.ones(rows.size) if distances is None else distances.ravel()
     kind = scipy.sparse.csr_array if as_array else scipy.sparse.csr_matrix
     # The arrays may be views of another library's read-only memory.
-    return kind(
-        (values, rows.ravel(), offsets), shape=(len(offsets) - 1, n_rows), copy=not values.flags.writeable
-    )
+    return kind((values, rows, offsets), shape=(len(offsets) - 1, n_rows), copy=not values.flags.writeable)
 
 
 class KNeighborsQueries(NeighborsBase):
@@ -121,8 +115,16 @@ class KNeighborsQueries(NeighborsBase):
         if _wants_distances(mode):
             distances, rows = all_on_host(model.kneighbors(X, n_neighbors))
         else:
-            distances, rows = None, on_host(model.kneighbors(X, n_neighbors, return_distance=False))
-        return _graph(np.arange(0, rows.size + 1, rows.shape[1]), rows, distances, model.n_samples_fit_)
+            rows = on_host(model.kneighbors(X, n_neighbors, return_distance=False))
+            distances = np.ones(rows.shape)
+        offsets = np.arange(0, rows.size + 1, rows.shape[1])
+        return _graph(offsets, rows.ravel(), distances.ravel(), model.n_samples_fit_)
+
+
+def _check_radius(radius: object, metric: MetricName) -> None:
+    lowest = -np.inf if metric == "inner_product" else 0
+    if not (isinstance(radius, Real) and float(radius) >= lowest):
+        raise ValueError(f"The 'radius' parameter must be a number of at least {lowest}, not {radius!r}.")
 
 
 class RadiusQueries(NeighborsBase):
@@ -133,41 +135,35 @@ class RadiusQueries(NeighborsBase):
         "radius": [Interval(Real, -np.inf, np.inf, closed="both"), None],
     }
 
-    def _check_radius(self, radius: Any) -> None:
-        lowest = -np.inf if self.metric == "inner_product" else 0
-        if not (isinstance(radius, Real) and float(radius) >= lowest):
-            raise ValueError(f"The 'radius' parameter must be a number of at least {lowest}, not {radius!r}.")
-
     def _read_rows(self, X: Any) -> Array:
         data = super()._read_rows(X)
-        self._check_radius(self.radius or 0)
+        _check_radius(self.radius or 0, self.metric)
         return data
 
-    def _within(self, radius: Any = None, by_distance: bool = False) -> Within:
-        radius = self.radius if radius is None else radius
-        self._check_radius(radius)
-        return Within(float(radius) * self._sign(), by_distance)
-
-    def _sign(self) -> int:
-        return -1 if self._corpus.metric.name == "inner_product" else 1
-
-    def _listing(self, queries: Array | None, radius: Any, by_distance: bool) -> Task:
+    def _within(self, queries: Array | None, radius: Any = None, by_distance: bool = False) -> Within:
+        metric = self._corpus.metric.name
+        sign = -1.0 if metric == "inner_product" else 1.0
         if radius is None or np.isscalar(radius):
-            return listing(self._corpus, queries, self._within(radius, by_distance), with_distances=True)
+            radius = self.radius if radius is None else radius
+            _check_radius(radius, metric)
+            return Within(float(radius) * sign, by_distance)
         radii = read_host(radius, "radius")
         count = self.n_samples_fit_ if queries is None else queries.shape[0]
         if radii.size != 1 and radii.shape != (count,):
             raise ValueError(f"radius must be one number, or one for each of {count} queries.")
-        self._check_radius(radii.min())
-        radii = np.broadcast_to(radii.ravel() * self._sign(), count)
-        request = Within(float(radii.max()), by_distance)
-        task = listing(self._corpus, queries, request, with_distances=True)
+        _check_radius(radii.min(), metric)
+        return Within(np.broadcast_to(radii.ravel() * sign, count), by_distance)
 
-        def finish(batch: Batch) -> Sequence[Array]:
-            own = radii[batch.first :][: batch.found.n_queries].copy()
-            return task.finish(batch._replace(found=request.narrowed(batch.found, batch.space.adopt(own))))
-
-        return task._replace(finish=finish)
+    def _list_within(
+        self, X: Any, radius: Any, by_distance: bool, values: Values, for_graph: bool = False
+    ) -> list[Array]:
+        """offsets, indices, [values]. It is called on a snapshot."""
+        queries = self._read_queries(X)
+        rows = self._corpus.rows
+        dtype = distance_dtype(rows, rows if queries is None else queries)
+        wanted = Listing(self._within(queries, radius, by_distance), values, dtype, for_graph)
+        with limit_threads(self.n_jobs):
+            return self._corpus.list_within(queries, wanted)
 
     def radius_neighbors_flat(
         self, X: Any = None, radius: Any = None, sort_results: bool = False
@@ -178,11 +174,8 @@ class RadiusQueries(NeighborsBase):
         ordered by index, or with `sort_results` by distance and then by index. `radius` may be one number
         for each query.
         """
-        queries = self._read_queries(X)
-        distances, rows, counts = self._run(queries, self._listing(queries, radius, sort_results))
-        with Workspace(counts) as space:
-            offsets = namespace(space.array).cumulative_sum(space.array, include_initial=True)
-            return space.export(offsets), rows, distances
+        offsets, rows, distances = self._snapshot()._list_within(X, radius, sort_results, "distances")
+        return offsets, rows, distances
 
     def radius_neighbors(
         self,
@@ -194,9 +187,10 @@ class RadiusQueries(NeighborsBase):
         """(distances, indices) as NumPy object arrays that hold an array of the type of X for each query."""
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
-        offsets, rows, distances = self.radius_neighbors_flat(X, radius, sort_results)
+        values: Values = "distances" if return_distance else None
+        offsets, rows, *distances = self._snapshot()._list_within(X, radius, sort_results, values)
         edges = to_host(offsets).tolist()
-        return (split(distances, edges), split(rows, edges)) if return_distance else split(rows, edges)
+        return (split(distances[0], edges), split(rows, edges)) if return_distance else split(rows, edges)
 
     def radius_neighbors_graph(
         self,
@@ -206,14 +200,12 @@ class RadiusQueries(NeighborsBase):
         sort_results: bool = False,
     ) -> Any:
         """`radius_neighbors` as a SciPy CSR matrix, on the host, of ones or of distances."""
-        with_distances = _wants_distances(mode)
-        offsets, rows, distances = self.radius_neighbors_flat(X, radius, sort_results)
-        return _graph(
-            to_host(offsets),
-            to_host(rows),
-            to_host(distances) if with_distances else None,
-            self.n_samples_fit_,
-        )
+        model = self._snapshot()
+        wanted: Values = "distances" if _wants_distances(mode) else "ones"
+        offsets, rows, values = model._list_within(X, radius, sort_results, wanted, for_graph=True)
+        if len(rows) < 2**31:  # SciPy would copy the indices to make them as wide as the offsets
+            offsets = offsets.astype(rows.dtype)
+        return _graph(offsets, rows, values, model.n_samples_fit_)
 
 
 def split(flat: Array, edges: list[int]) -> Array:

@@ -10,16 +10,20 @@ from sklearn import neighbors
 from sklearn.metrics import r2_score
 
 from .._arrays.core import Array, namespace
-from .._blocks.corpus import Batch
+from .._blocks.tasks import Batch
 from .._inputs import read
 from .._ops import voting
 from .base import MetricName, distance_dtype
-from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Weights
+from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally, Weights
 from .targets import encode_amounts
 
 
-def _tally(targets: Array, weights: Array) -> list[Array]:
+def _average(targets: Array, weights: Array) -> list[Array]:
     return [voting.average(targets, weights)]
+
+
+def _average_in_parts(outputs: int, votes: voting.Votes) -> list[Array]:
+    return [voting.average_of_parts(votes, outputs)]
 
 
 def _present(
@@ -49,7 +53,8 @@ class Regressor(Supervised):
         outputs = max(self._target_shape, default=1)
         most = self._request_for(queries, [k for k, _ in variants]).k
         present = partial(_present, self._target_dtype, not self._target_shape)
-        return self._predict(queries, variants, _tally, present, outputs, outputs * most)
+        tally = Tally(_average, partial(_average_in_parts, outputs))
+        return self._predict(queries, variants, tally, present, outputs, outputs * most)
 
     def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
         y = read(y, "y").astype(np.float64)

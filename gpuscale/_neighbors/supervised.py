@@ -1,16 +1,16 @@
 """What classifiers and regressors share: targets, and the weight of each neighbour."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.core import Array, cast, namespace
-from .._arrays.transfer import Replicated, to_host
-from .._blocks.corpus import Batch, Task
+from .._arrays.transfer import Replicated, move, to_host
+from .._blocks.tasks import Batch, Crowd, Task
 from .._inputs import read, read_weights
 from .._ops import voting
 from .._ops.requests import Nearest, Request
@@ -19,10 +19,17 @@ from .queries import KNeighborsQueries, RadiusQueries, all_on_host, on_host, spl
 from .targets import as_labels, check_shape
 
 Weights: TypeAlias = str | Callable[[Any], Any] | None
-# From (queries, k, outputs) targets and (queries, k) weights to arrays with a row for each query.
-Tally: TypeAlias = Callable[[Array, Array], list[Array]]
 # From a batch, its tallies and, for a radius, the mask of queries with no vote, to the caller's arrays.
 Present: TypeAlias = Callable[[Batch, list[Array], Array | None], list[Array]]
+
+
+class Tally(NamedTuple):
+    """From votes to arrays with a row for each query."""
+
+    whole: Callable[
+        [Array, Array], list[Array]
+    ]  # takes (queries, k, outputs) targets and (queries, k) weights
+    in_parts: Callable[[voting.Votes], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Prediction:
                 "All neighbors of some sample is getting zero weights. Please modify 'weights' to avoid this "
                 "case if you are using a user-defined function. With vote_weight, raise n_neighbors."
             )
-        return self.present(batch, self.tally(targets, weights), None)
+        return self.present(batch, self.tally.whole(targets, weights), None)
 
     def _within(self, batch: Batch, k: int | None, rule: Weights) -> list[Array]:
         distances, _, counts = batch.found
@@ -70,10 +77,38 @@ class Prediction:
                 weights = voting.bounded(values, share)
             else:
                 weights = voting.neighbor_weights(values, rule, self.temperature, share)
-            return [~namespace(weights).any(weights != 0, axis=1), *self.tally(targets, weights)]
+            return [~namespace(weights).any(weights != 0, axis=1), *self.tally.whole(targets, weights)]
 
         alone, *tallies = voting.over_ragged(reduce, counts, [distances, targets, *shares])
         return self.present(batch, tallies, alone)
+
+    def of_crowd(self, batch: Batch, crowd: Crowd) -> list[Array]:
+        """For one query with more neighbours than the budget holds, and a named rule. On the host."""
+
+        def parts() -> Iterator[list[Array]]:
+            """The distances, targets and shares of the neighbours that have a vote."""
+            for part in crowd():
+                distances, targets, *given = map(to_host, (part.found.distances, *part.entries))
+                shares = given[0] if given else np.ones(len(distances))
+                if (voters := shares > 0).any():
+                    yield [each[voters][None] for each in (distances, targets, shares)]
+
+        [(_, rule)] = self.variants
+        assert not callable(rule)
+        uniform = rule in (None, "uniform")
+        nearest = 0.0 if uniform else min((distances.min() for distances, _, _ in parts()), default=0.0)
+        alone = np.ones(1, bool)
+
+        def votes() -> voting.Votes:
+            for distances, targets, shares in parts():
+                # Weights are relative to the nearest neighbour of all, so it stands before each part.
+                distances, shares = np.c_[nearest, distances], np.c_[1.0, shares]
+                weights = voting.neighbor_weights(distances, rule, self.temperature, shares)[:, 1:]
+                alone[0] &= not weights.any()
+                yield targets, weights
+
+        tallies = [move(each, batch.found.counts) for each in self.tally.in_parts(votes())]
+        return self.present(batch, tallies, move(alone, batch.found.counts))
 
 
 def _checked(weights: Array, distances: Array) -> Array:
@@ -133,7 +168,11 @@ class Supervised(NeighborsBase):
         y = as_labels(y)
         check_shape(y, data.shape[0])
         model.__dict__.update(model._encode(y))
-        model._shares = None if vote_weight is None else Replicated(read_weights(vote_weight, data.shape[0]))
+        model._shares = (
+            None
+            if vote_weight is None
+            else Replicated(read_weights(vote_weight, data.shape[0], "vote_weight"))
+        )
         model._fit_rows(X, data)
         return self._become(model)
 
@@ -156,7 +195,11 @@ class Supervised(NeighborsBase):
             variants, self.temperature, self._corpus.metric.name == "inner_product", tally, present
         )
         tables = [self._targets] if self._shares is None else [self._targets, self._shares]
-        return self._run(queries, Task(request, finish, tables, 4 * width * len(variants), 32 * scratch))
+        # A function is promised all of a query's distances at once.
+        of_crowd = None if any(callable(rule) for _, rule in variants) else finish.of_crowd
+        return self._run(
+            queries, Task(request, finish, tables, 4 * width * len(variants), 32 * scratch, of_crowd)
+        )
 
     def predict(self, X: Any) -> Array:
         """The prediction for each query or, for None, for each fitted row from the others."""
@@ -214,4 +257,4 @@ class RadiusSupervised(Supervised, RadiusQueries):
     )
 
     def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
-        return self._within()
+        return self._within(queries)

@@ -172,4 +172,4 @@ def encode_amounts(y: Array) -> Replicated | Array:
         return y.astype(np.float64)
     with Workspace(y) as space:
         xp = namespace(space.array)
-        return Replicated(xp.astype(space.array, xp.float64))
+        return Replicated(xp.asarray(cast(space.array, "float64"), copy=True))

@@ -6,9 +6,9 @@ from .._arrays.core import Array, cast, namespace
 from .._arrays.functions import replace_rows, take_rows
 from .._arrays.memory import budget, join, spans, tile_size
 from .._kernels import dispatch
-from .._kernels.contracts import KernelError, Pairs, Screen
+from .._kernels.contracts import KernelError, Pairs, Radius, Room, Screen
 from .._kernels.metrics import Metric
-from .._kernels.portable.ranking import group_pairs, rank, rank_columns
+from .._kernels.portable.ranking import Triples, collect_pairs, radii_of, rank, rank_columns
 from .._kernels.portable.screen import screen as portable_screen
 
 _WORTH_SCREENING = 20_000  # less work than this is done sooner by working out every distance
@@ -41,6 +41,12 @@ class Index:
             self._screens[family] = dispatch.run("screen", self.X, self.metric, self._largest, work=work)
         return self._screens[family]
 
+    def check_width(self, queries: Array) -> None:
+        """Kernels trust the two widths to agree, and a Dask chunk need not have the shape that it claims."""
+        width = self.n_rows if self.metric.name == "precomputed" else self.X.shape[1]
+        if queries.shape[1] != width:
+            raise ValueError(f"The queries have {queries.shape[1]} features, and the fitted rows {width}.")
+
     def batch_sizes(self, n_queries: int, k: int) -> tuple[int, int]:
         """Queries for a first batch of well under a second, and for the largest that fits the budget."""
         screen = self.screen(n_queries)
@@ -56,15 +62,15 @@ class Index:
             self._give_up_kernel(error)
             return self.nearest(queries, k)
 
-    def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
+    def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room) -> Pairs:
         screen = self.screen(queries.shape[0])
         if screen is None:
-            return self._scan_within(queries, radius, by_distance)
+            return collect_pairs(self._scan_within(queries, radius), queries.shape[0], by_distance, room)
         try:
-            found = screen.within(queries, radius, by_distance)
+            found = screen.within(queries, radius, by_distance, room)
         except KernelError as error:
             self._give_up_kernel(error)
-            return self.within(queries, radius, by_distance)
+            return self.within(queries, radius, by_distance, room)
         dispatch.note("search", screen.family)
         return found
 
@@ -88,9 +94,10 @@ class Index:
         better = self._escalate(screen, take_rows(queries, xp.nonzero(unproven)[0]), k, effort + 1)
         return replace_rows(distances, unproven, better[0]), replace_rows(rows, unproven, better[1])
 
-    def _tiles(self, queries: Array, k: int) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
-        """For each span of queries, its exact distances to each span of the rows."""
-        pairs = max(tile_size(self.X, bytes_each=32), min(2**20, budget(self.X) // 64))
+    def _tiles(
+        self, queries: Array, k: int, pairs: int
+    ) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
+        """For each span of queries, its exact distances to each span of the rows, about `pairs` at a time."""
         width = min(self.n_rows, max(k, min(pairs, 2**15), pairs // max(1, queries.shape[0])))
 
         def against(part: Array) -> Iterator[tuple[slice, Array]]:
@@ -105,7 +112,8 @@ class Index:
 
     def _scan_nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
         found = []
-        for _, tiles in self._tiles(queries, k):
+        pairs = max(tile_size(self.X, bytes_each=32), min(2**20, budget(self.X) // 64))
+        for _, tiles in self._tiles(queries, k, pairs):
             best = None
             for span, tile in tiles:
                 distances, columns = rank_columns(tile, k)
@@ -117,16 +125,14 @@ class Index:
         distances, rows = map(join, zip(*found, strict=True))
         return distances, rows
 
-    def _scan_within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
-        xp = namespace(queries)
-        found = []
-        for batch, tiles in self._tiles(queries, 1):
+    def _scan_within(self, queries: Array, radius: Radius) -> Iterator[Triples]:
+        xp, radii = namespace(queries), radii_of(queries, radius)[:, None]
+        # Every pair in a tile may be within the radius, and then takes far more than its distance does.
+        for batch, tiles in self._tiles(queries, 1, max(1, min(2**20, budget(queries) // 256))):
             for span, tile in tiles:
-                inside = tile <= radius
+                inside = tile <= radii[batch, :]
                 asker, rows = xp.nonzero(inside)
-                found.append((asker + batch.start, rows + span.start, tile[inside]))
-        asker, rows, distances = map(join, zip(*found, strict=True))
-        return group_pairs(asker, rows, distances, queries.shape[0], by_distance)
+                yield asker + batch.start, rows + span.start, tile[inside]
 
 
 class UnscreenedIndex(Index):

@@ -1,19 +1,19 @@
 """The search driver: checks queries and answers them in batches, for every metric and kind of storage."""
 
 import time
-from collections.abc import Callable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Generator, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .._arrays.core import FLOATS, Array, dtype_name
-from .._arrays.memory import HOST, budget, size, spans
+from .._arrays.memory import HOST, budget, spans
 from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
 from .._progress import Progress
 from .index import Index
 from .moments import Moments, measure
-from .requests import Found, Request
+from .requests import Found, Request, Within
 
 _BATCH_SECONDS = 0.5  # short enough for a lively progress bar
 
@@ -21,7 +21,7 @@ _BATCH_SECONDS = 0.5  # short enough for a lively progress bar
 class Source(Protocol):
     """Rows to search among."""
 
-    def batch_sizes(self, n_queries: int, k: int) -> tuple[int, int]:
+    def batch_sizes(self, request: Request, n_queries: int) -> tuple[int, int]:
         """Queries in the first batch, and in the largest."""
 
     def answer(self, request: Request, queries: Array) -> Found: ...
@@ -29,43 +29,57 @@ class Source(Protocol):
 
 class InMemory:
     def __init__(self, index: Index) -> None:
-        self.batch_sizes = index.batch_sizes
         self._index = index
+
+    def batch_sizes(self, request: Request, n_queries: int) -> tuple[int, int]:
+        return request.batch_sizes(self._index, n_queries)
 
     def answer(self, request: Request, queries: Array) -> Found:
         return request.ask(self._index, queries)
 
 
-def batches(
-    source: Source,
-    request: Request,
-    load: Callable[[slice], Array],
-    n_queries: int,
-    first_own_row: int | None = None,
-    scratch_bytes: int = 0,
-) -> Iterator[Found]:
-    """The answers, in order, to the queries that `load` fetches. The caller needs `scratch_bytes` for each.
+class Search(NamedTuple):
+    """Queries, and the rows that they are put to."""
 
-    With `first_own_row`, the queries are the rows from there on, and none is its own neighbour.
-    """
-    asked = request if first_own_row is None else request.with_self()
-    count, limit = source.batch_sizes(n_queries, asked.k)
-    if scratch_bytes:
-        limit = min(limit, max(1, budget(HOST) // scratch_bytes))
-    start = 0
-    with Progress(n_queries, "queries") as progress:
-        while start < n_queries:
-            began = time.monotonic()
-            count, left = min(count, limit), n_queries - start
-            count = left if left <= min(limit, count * 3 // 2) else count
-            queries = load(slice(start, start + count))
-            found = source.answer(asked, queries)
-            yield found if first_own_row is None else request.without_self(found, first_own_row + start)
-            start += count
-            progress.advance(count)
-            if start < n_queries:
-                if found.counts is not None:  # only now is the size of a radius answer known
-                    limit = min(limit, max(1, budget(queries) * count // (64 * size(found.rows) + 1)))
+    source: Source
+    load: Callable[[slice], Array]  # fetches queries
+    scan_rows: Callable[[Within, Array], Iterator[Found]]  # answers one query from one run of rows at a time
+    n_queries: int
+    are_rows: bool = False  # whether the queries are the rows, none of which is its own neighbour
+    scratch_bytes: int = 0  # that the caller needs for each query of a batch
+
+    def answer(self, request: Request, span: slice) -> Found:
+        request = request.for_queries(span)
+        if not self.are_rows:
+            return self.source.answer(request, self.load(span))
+        return request.without_self(self.source.answer(request.with_self(), self.load(span)), span.start)
+
+    def scan(self, request: Within, query: int) -> Iterator[Found]:
+        """One query's neighbours, a roomful at a time, in the order of their rows."""
+        span = slice(query, query + 1)
+        for found in self.scan_rows(request.for_queries(span), self.load(span)):
+            yield request.without_self(found, query) if self.are_rows else found
+
+    def batches(self, request: Request, start: int = 0) -> Generator[tuple[int, Found]]:
+        """The first query and the answer of each batch, in order, for the queries from `start` on."""
+        asked = request.with_self() if self.are_rows else request
+        count, limit = self.source.batch_sizes(asked, self.n_queries)
+        if self.scratch_bytes:
+            limit = min(limit, max(1, budget(HOST) // self.scratch_bytes))
+        most = limit
+        with Progress(self.n_queries - start, "queries") as progress:
+            while start < self.n_queries:
+                began = time.monotonic()
+                count, left = min(count, most), self.n_queries - start
+                count = left if left <= min(most, count * 3 // 2) else count
+                found = self.answer(request, slice(start, start + count))
+                if count < left and isinstance(request, Within) and request.room.pairs:
+                    # The next batch is meant to fill most of the room, at this one's density.
+                    request = request.with_room(request.room.pairs, (found.n_pairs + 1) / count)
+                    most = min(limit, max(1, int(0.75 * request.room.pairs / request.room.expected)))
+                yield start, found
+                start += count
+                progress.advance(count)
                 count = int(count * min(16.0, max(1.0, _BATCH_SECONDS / (time.monotonic() - began + 1e-9))))
 
 

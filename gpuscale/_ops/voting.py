@@ -1,6 +1,7 @@
 """From neighbours to predictions. Sums run in a fixed order, so a tied vote is tied on every backend."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -60,6 +61,31 @@ def average(targets: Array, weights: Array) -> Array:
     weights = divide(weights, xp.max(xp.abs(weights), axis=1, keepdims=True))
     terms = xp.permute_dims(cast(targets, "float64"), (0, 2, 1)) * weights[:, None, :]
     return divide(ordered_sum(terms), ordered_sum(weights)[:, None])
+
+
+Votes: TypeAlias = Iterable[tuple[Array, Array]]  # NumPy targets and weights of one query, a part at a time
+
+
+def totals_by_label(votes: Votes, sizes: Sequence[int]) -> list[Array]:
+    """For each output, the (1, classes) weight of each label, added in the order of `sum_by_label`."""
+    totals = [np.zeros((1, size)) for size in sizes]
+    for labels, weights in votes:
+        for output, total in enumerate(totals):
+            np.add.at(total[0], labels[0, :, output], weights[0])
+    return totals
+
+
+def average_of_parts(votes: Votes, outputs: int) -> Array:
+    """`average` for weights that are not negative."""
+    mean, total = np.full((1, outputs), np.nan), 0.0
+    for targets, weights in votes:
+        if total:  # what came before votes as one neighbour
+            targets, weights = (
+                join([mean[:, None, :], targets], 1),
+                join([np.full((1, 1), total), weights], 1),
+            )
+        mean, total = average(targets, weights), float(weights.sum())
+    return mean
 
 
 def over_ragged(reduce: Callable[..., Sequence[Array]], counts: Array, flats: Sequence[Array]) -> list[Array]:

@@ -17,8 +17,9 @@ from .._arrays.core import Array, is_array, is_dask
 from .._arrays.functions import take_rows
 from .._arrays.transfer import move
 from .._arrays.workspace import Workspace
+from .._estimator import Estimator
 from .._inputs import read_matrix, read_weights
-from .._neighbors.base import Refittable, check_width_for
+from .._neighbors.base import check_width_for
 from .._neighbors.classifiers import KNeighborsClassifier
 from .._neighbors.queries import on_host
 from .._neighbors.regressors import KNeighborsRegressor
@@ -56,7 +57,7 @@ def _rows(data: Array, numbers: Array) -> Array:
         return space.export(take_rows(space.array, move(numbers, space.array)))
 
 
-class KNeighborsCV(MultiOutputMixin, Refittable):
+class KNeighborsCV(MultiOutputMixin, Estimator):
     _model: ClassVar[type[KNeighborsClassifier] | type[KNeighborsRegressor]]
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}  # it is the splitter that asks
 

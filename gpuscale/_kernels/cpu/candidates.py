@@ -9,7 +9,7 @@ import numpy as np
 
 from .formulas import measure, measures_singly, to_score
 from .jit import inlined, routine
-from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
+from .pointers import FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
 from .rows import gather_block, open_matrix, prefetch_row, prepare
 from .simd import (
     WIDTH,
@@ -36,11 +36,12 @@ Job = Struct(
     first=INT,  # only leaves that start in first..last of the tree's order are searched
     last=INT,
     k=INT,  # 0 for a radius search
-    radius=FLOAT,
-    # Results: (queries, k) or, for a radius, up to `room` triples.
+    radii=FLOATS,  # one for each of the queries
+    # Results: (queries, k) or, for a radius, up to `room` triples and each slot's whole count.
     out_distances=FLOATS,
     out_rows=INTS,
     out_queries=INTS,
+    out_counts=INTS,
     room=INT,
     n_out=INT,
     allowance=INT,  # exact distances left before a coarse screen has cost more than it saves
@@ -79,7 +80,11 @@ open_job = Job.open
 @inlined
 def reset(job: Record, slot: int) -> None:
     job.n_held[slot] = job.n_exact[slot] = 0
-    job.ceilings[slot] = np.inf if job.k else to_score(open_matrix(job.rows), job.radius)
+    if job.k:
+        job.ceilings[slot] = np.inf
+    else:
+        job.ceilings[slot] = to_score(open_matrix(job.rows), job.radii[job.numbers[slot]])
+        job.out_counts[slot] = 0
     job.review_at[slot] = job.capacity if job.tracked or job.k == 0 else job.k
     for offset in range(0, job.tracked, WIDTH):
         store(job.bounds, slot * job.tracked + offset, splat(np.inf))
@@ -177,7 +182,7 @@ def _resolve(job: Record, slot: int, up_to: float) -> int:
     _measure_held(job, slot, at(held, known), end - known, at(keys, known))
     job.allowance -= end - known
     X, count = open_matrix(job.rows), known
-    furthest = job.radius if k == 0 else keys[k - 1] if known == k else np.inf
+    furthest = job.radii[job.numbers[slot]] if k == 0 else keys[k - 1] if known == k else np.inf
     for place in range(known, end):
         distance = keys[place]
         held[count], keys[count] = held[place], distance
@@ -190,6 +195,7 @@ def _resolve(job: Record, slot: int, up_to: float) -> int:
             )
             job.out_distances[job.n_out + place] = keys[place]
         job.n_out, job.allowance = job.n_out + count, job.allowance + count
+        job.out_counts[slot] += count
     elif count > known:
         sort_pairs(keys, held, count, job.spare_keys, job.spare_rows)
         job.n_exact[slot] = min(count, k)
@@ -213,12 +219,30 @@ def _above(score: float) -> float:
     return score + abs(score) * 2.0**-50
 
 
+@inlined
+def _count_certain(job: Record, slot: int) -> None:
+    """Counts and drops the rows whose bounds put them inside the radius: they need no exact distance."""
+    first, waiting = slot * job.capacity, 0
+    held, lowers, uppers = at(job.held, first), at(job.lowers, first), at(job.uppers, first)
+    ceiling = job.ceilings[slot]
+    inside = ceiling if ceiling == np.inf else -_above(-ceiling)
+    for place in range(job.n_held[slot]):
+        upper = uppers[place]
+        held[waiting], lowers[waiting], uppers[waiting] = held[place], lowers[place], upper
+        waiting += not upper < inside
+    job.out_counts[slot] += job.n_held[slot] - waiting
+    job.n_out += job.n_held[slot] - waiting
+    job.n_held[slot] = waiting
+
+
 @routine
 def _thin_out(job: Record, slot: int, most: int) -> None:
     """Leaves at most `most` rows waiting. The likeliest go first, since they bring the ceiling down."""
     if job.k and not job.tracked:
         kth = _kth_smallest(at(job.uppers, slot * job.capacity), job.n_held[slot], job.k)
         job.ceilings[slot] = min(job.ceilings[slot], kth)
+    if job.k == 0 and job.n_out >= job.room:  # nothing more can be stored
+        _count_certain(job, slot)
     waiting = _drop_beaten(job, slot)
     if waiting > most and job.k and waiting > job.k + 4:
         waiting = _resolve(job, slot, job.ceilings[slot])

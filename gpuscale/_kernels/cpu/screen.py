@@ -1,6 +1,7 @@
 """The CPU search: a tree of 8-bit or 16-bit leaves, screened, re-ranked and proven in one kernel."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise, product
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..._arrays.memory import budget, spans
-from ..contracts import Attempt, Pairs
+from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room
 from ..metrics import Metric
-from ..portable.ranking import rank
+from ..portable.ranking import Triples, radii_of, rank
 from . import panels, threads, tree
 from .candidates import Job
 from .jit import kernel
@@ -30,6 +31,7 @@ _MOST_TRACKED = 32  # keeping k bounds sorted takes time in k
 _MOST_SLOTS = 510
 _CACHED = 2**23  # bytes of a job's slots
 _JOB_WORK = 1e10  # queries x rows x features in one call of the kernel: a fraction of a second
+_FIRST_ROOM = 2**17  # pairs that a job can store while nothing is known of the density
 _THREAD_WORK = 2e6  # less than this does not pay for waking a thread
 
 
@@ -92,7 +94,7 @@ class CpuScreen:
 
         def work(plan: _Plan, chunk: slice, part: int) -> tuple[Array, Array] | None:
             answer = new_answer() if part else whole  # rows are only parted when there is a single chunk
-            job = plan.job(chunk, part, 0.0, *answer, whole[1], 0)
+            job = plan.job(chunk, part, *answer)
             return answer if search(job.address) >= 0 else None
 
         plan, found = self._run(queries, k, work)
@@ -101,29 +103,19 @@ class CpuScreen:
         distances, rows = map(np.hstack, zip(*found, strict=True))
         return Attempt(*rank(distances, rows, k), None)
 
-    def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
-        expected = [2**16]
-
-        def work(plan: _Plan, chunk: slice, part: int) -> tuple[Array, Array, Array] | None:
-            while True:
-                room = 2 * max(expected)
-                distances, rows, askers = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
-                job = plan.job(chunk, part, radius, distances, rows, askers, room)
-                expected.append(count := search(job.address))
-                if count < 0:
-                    return None
-                if count <= room:
-                    return distances[:count].copy(), rows[:count].copy(), askers[:count].copy()
-
-        plan, found = self._run(queries, 0, work)
+    def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
+        radii = radii_of(queries, radius)
+        plan, found = self._run(queries, 0, partial(_catch, radii, room))
         counts = np.zeros(len(queries), np.int64)
-        for _, _, askers in found:
-            _count(askers, counts)
+        for (chunk, _), (some, _) in zip(product(plan.chunks, plan.parts), found, strict=True):
+            counts[plan.numbers[chunk]] += some
+        if any(triples is None for _, triples in found):
+            return Pairs(counts)
         ends = np.cumsum(counts) - counts
         distances, rows = np.empty(counts.sum()), np.empty(counts.sum(), np.int64)
 
         def arrange(chunk: int) -> None:
-            for some_distances, some_rows, askers in found[chunk * len(plan.parts) :][: len(plan.parts)]:
+            for _, (askers, some_rows, some_distances) in found[chunk * len(plan.parts) :][: len(plan.parts)]:
                 _scatter(some_distances, some_rows, askers, ends, distances, rows)
             numbers = plan.numbers[plan.chunks[chunk]]
             _sort_each(
@@ -132,6 +124,32 @@ class CpuScreen:
 
         threads.each(arrange, range(len(plan.chunks)))
         return Pairs(counts, rows, distances)
+
+
+def _catch(
+    radii: Array, room: Room, plan: "_Plan", chunk: slice, part: int
+) -> tuple[Array, Triples | None] | None:
+    """One job's count for each slot, and its pairs unless the batch has outgrown its room.
+
+    A job that overflows its buffers goes on counting, and then runs again with buffers of the right size.
+    """
+    counts = np.empty(chunk.stop - chunk.start, np.int64)
+    guess = max(_FIRST_ROOM, 2 * int(max(room.expected * len(counts), *plan.caught)))
+    size = min(guess, room.pairs, 2 * room.pairs // plan.workers) if sum(plan.caught) <= room.pairs else 0
+    counted = 0
+    while True:
+        askers, rows, distances = np.empty(size, np.int64), np.empty(size, np.int64), np.empty(size)
+        job = plan.job(chunk, part, distances, rows, radii, askers, counts)
+        count = search(job.address)
+        if count < 0:
+            return None
+        plan.caught.append(count - counted)
+        if sum(plan.caught) > room.pairs:
+            return counts, None
+        if count <= size:
+            return counts, (askers[:count].copy(), rows[:count].copy(), distances[:count].copy())
+        del job, askers, rows, distances
+        size = counted = count
 
 
 def _spares(count: int) -> tuple[Array, Array, Array]:
@@ -156,6 +174,8 @@ class _Plan:
         self._order_queries(n_queries)
         work = n_rows * (n_features + 8) * (1 if screen.metric.geometry else 30)
         workers = int(min(threads.count(), 1 + n_queries * (work + 5e3 * k) // _THREAD_WORK))
+        self.workers = workers
+        self.caught = [0]  # the pairs that each job of a radius search has found
         slot_bytes = 8 * self._tracked + 24 * self._capacity + 10 * self._width + 8 * self._depth
         most = int(
             min(
@@ -188,8 +208,16 @@ class _Plan:
         self._homes = homes[self.numbers]
 
     def job(
-        self, chunk: slice, part: int, radius: float, distances: Array, rows: Array, askers: Array, room: int
+        self,
+        chunk: slice,
+        part: int,
+        distances: Array,
+        rows: Array,
+        radii: Array = 0,
+        askers: Array = 0,
+        counts: Array = 0,
     ) -> Packed:
+        """The last three are for a radius search."""
         slots, width, capacity = chunk.stop - chunk.start, self._width, self._capacity
         groups = -(-slots // QUERIES)
         return Job.pack(
@@ -202,11 +230,12 @@ class _Plan:
             first=self.parts[part][0],
             last=self.parts[part][1],
             k=self._k,
-            radius=radius,
+            radii=radii,
             out_distances=distances,
             out_rows=rows,
             out_queries=askers,
-            room=room,
+            out_counts=counts,
+            room=len(rows),
             n_out=0,
             # A few odd queries must not condemn the coarse index for all that follow.
             allowance=2**62 if self._allowance is None else self._allowance * max(slots, 16),
@@ -230,12 +259,6 @@ class _Plan:
             spare_keys=2 * capacity,
             spare_rows=2 * capacity,
         )
-
-
-@kernel
-def _count(askers: Array, counts: Array) -> None:
-    for pair in range(len(askers)):
-        counts[askers[pair]] += 1
 
 
 @kernel

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..._arrays.memory import budget, join, spans
-from ..contracts import Attempt, Pairs
+from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room
 from ..metrics import Metric
-from ..portable.ranking import group_pairs
+from ..portable.ranking import Triples, collect_pairs, radii_of
 from . import launcher
 from .bounds import GROUP_SIZES, Bounder
 from .difference import DifferenceBounder
@@ -21,9 +21,9 @@ from .rows import Rows
 
 _FEW_FEATURES = 6  # neighbours are then too close, beside their norms, for float16 to tell apart
 _WIDER = 8  # times as many groups on a second try
+_BYTES_A_HIT = 256  # of the budget, for a distance that may prove to be within the radius
 
 BounderType = Callable[[Rows, Metric, float], Bounder]
-Triples = tuple[Array, Array, Array]  # queries, rows and distances
 
 
 def screen(X: Array, metric: Metric, largest: float) -> "CudaScreen":
@@ -107,9 +107,11 @@ class CudaScreen:
         best = in_order(smallest(measure(self._rows, queries, self._metric, groups, size), k, groups))
         return Attempt(*best, lowest.max(axis=1).astype(np.float64) * scale + base[:, 0])
 
-    def _exact_tiles(self, queries: Rows, k: int) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
+    def _exact_tiles(
+        self, queries: Rows, k: int, bytes_each: int = 24
+    ) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
         """For each span of queries, its distances to each span of the rows. The first has k rows or more."""
-        pairs = budget(queries.values) // 24
+        pairs = max(1, budget(queries.values) // bytes_each)
         width = min(len(self._rows), max(k, pairs // min(len(queries), 64), 1))
 
         def against(part: Rows) -> Iterator[tuple[slice, Array]]:
@@ -127,40 +129,35 @@ class CudaScreen:
             best = smallest(join([best.values, values], axis=1), k, rows)
         return in_order(best)
 
-    def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
-        asked = Rows.of(queries, self._metric)
-        found = list(
-            self._screened_within(asked, radius) if self._types else self._scan_within(asked, radius)
-        )
-        askers, rows, distances = map(join, zip(*found, strict=True))
-        return group_pairs(askers, rows, distances, len(asked), by_distance)
+    def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
+        search = self._screened_within if self._types else self._scan_within
+        found = search(Rows.of(queries, self._metric), radii_of(queries, radius)[:, None])
+        return collect_pairs(found, len(queries), by_distance, room)
 
-    def _scan_within(self, queries: Rows, radius: float) -> Iterator[Triples]:
-        for batch, tiles in self._exact_tiles(queries, 1):
+    def _scan_within(self, queries: Rows, radii: Array) -> Iterator[Triples]:
+        for batch, tiles in self._exact_tiles(queries, 1, _BYTES_A_HIT):
             for span, tile in tiles:
-                askers, rows = self._device.xp.nonzero(tile <= radius)
+                askers, rows = self._device.xp.nonzero(tile <= radii[batch])
                 yield askers + batch.start, rows + span.start, tile[askers, rows]
 
-    def _screened_within(self, queries: Rows, radius: float) -> Iterator[Triples]:
+    def _screened_within(self, queries: Rows, radii: Array) -> Iterator[Triples]:
         xp, size = self._device.xp, self._group_size(_candidates(16))
-        room, n_features = budget(queries.values) // 2, queries.values.shape[1]
-        with np.errstate(over="ignore"):
-            limit = float(self._metric.to_score(np.full(1, radius))[0])
-        for batch in spans(len(queries), room // self._bytes_each(_candidates(16), 32)):
-            part = queries[batch]
-            askers, groups = self._open_groups(part, limit, size)
-            for span in spans(len(askers), room // (32 * size + 8 * n_features + 32)):
+        room, n_features = budget(queries.values), queries.values.shape[1]
+        for batch in spans(len(queries), room // 3 // self._bytes_each(_candidates(16), 32)):
+            part, reach = queries[batch], radii[batch]
+            askers, groups = self._open_groups(part, reach, size)
+            for span in spans(len(askers), room // (_BYTES_A_HIT * size + 32 * n_features + 128)):
                 asker, group = askers[span], groups[span]
                 exact = measure(self._rows, part[asker], self._metric, group.copy()[:, None], size)
-                inside = exact <= radius
-                if radius == math.inf:  # which is where the rows past the last are
-                    inside &= group[:, None] * size + xp.arange(size) < len(self._rows)
+                # The places past the last row are infinitely far, which an infinite radius would include.
+                inside = (exact <= reach[asker]) & (xp.arange(size) < len(self._rows) - group[:, None] * size)
                 pair, member = xp.nonzero(inside)
                 yield asker[pair] + batch.start, group[pair] * size + member, exact[pair, member]
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _open_groups(self, queries: Rows, limit: float, size: int) -> tuple[Array, Array]:
-        """The (query, group) pairs that may score `limit` or less, in order."""
+    def _open_groups(self, queries: Rows, radii: Array, size: int) -> tuple[Array, Array]:
+        """The (query, group) pairs that may be within the radii, in order."""
+        limit = self._metric.to_score(radii)
         for kind in self._types:
             values, scale, base = self._bounder(kind).bounds(queries, size)
             # The margin covers the rounding of this threshold. A NaN in it opens every group.

@@ -1,8 +1,17 @@
 """Ordering by (distance, row)."""
 
-from ..._arrays.core import Array, namespace
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+
+from ..._arrays.core import Array, device, namespace
 from ..._arrays.functions import arange, pick, smallest
-from ..contracts import Pairs
+from ..._arrays.memory import join
+from ..._arrays.transfer import move
+from ..contracts import Pairs, Radius, Room
+
+Triples: TypeAlias = tuple[Array, Array, Array]  # queries, rows and distances
 
 
 def rank(distances: Array, rows: Array, k: int) -> tuple[Array, Array]:
@@ -40,5 +49,37 @@ def group_pairs(queries: Array, rows: Array, distances: Array, n_queries: int, b
         order = xp.take(order, xp.argsort(xp.take(queries, order), stable=True))
     else:
         order = xp.argsort(queries, stable=True)
-    offsets = xp.astype(xp.searchsorted(xp.take(queries, order), arange(n_queries + 1, queries)), xp.int64)
-    return Pairs(offsets[1:] - offsets[:-1], xp.take(rows, order), xp.take(distances, order))
+    counts = count_pairs(xp.take(queries, order), n_queries)
+    return Pairs(counts, xp.take(rows, order), xp.take(distances, order))
+
+
+def count_pairs(queries: Array, n_queries: int) -> Array:
+    """How often each query occurs in an ascending array of them."""
+    xp = namespace(queries)
+    offsets = xp.astype(xp.searchsorted(queries, arange(n_queries + 1, queries)), xp.int64)
+    return offsets[1:] - offsets[:-1]
+
+
+def collect_pairs(parts: Iterable[Triples], n_queries: int, by_distance: bool, room: Room) -> Pairs:
+    """`group_pairs` over parts whose queries ascend. Once the room is full, it only counts."""
+    kept: list[Triples] = []
+    total, counts = 0, None
+    for part in parts:
+        kept.append(part)
+        total += part[0].shape[0]
+        while kept and total > room.pairs:
+            more = count_pairs(kept.pop()[0], n_queries)
+            counts = more if counts is None else counts + more
+    if counts is not None:
+        return Pairs(counts)
+    queries, rows, distances = map(join, zip(*kept, strict=True))
+    kept.clear()
+    return group_pairs(queries, rows, distances, n_queries, by_distance)
+
+
+def radii_of(queries: Array, radius: Radius) -> Array:
+    """Each query's radius, in float64, beside the queries."""
+    if isinstance(radius, np.ndarray):
+        return move(np.array(radius, np.float64), queries)
+    xp = namespace(queries)
+    return xp.full((queries.shape[0],), radius, dtype=xp.float64, device=device(queries))

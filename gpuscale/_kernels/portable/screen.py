@@ -11,10 +11,10 @@ import numpy as np
 from ..._arrays.core import Array, cast, device, namespace
 from ..._arrays.functions import arange, pick, smallest, take_rows
 from ..._arrays.memory import MIB, budget, join, spans
-from ..contracts import Attempt, Pairs
+from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room
 from ..metrics import Metric
 from .distances import distances, embed
-from .ranking import group_pairs, rank
+from .ranking import Triples, collect_pairs, radii_of, rank
 
 _GROUP = 16  # rows that share one minimum while candidates are picked
 _FLOAT32_LIMIT = 1e30
@@ -55,10 +55,9 @@ class PortableScreen:
     def batch_limit(self, k: int) -> int:
         return max(1, budget(self._X) // (64 * self._X.shape[1] + 256 * (k + 4)))
 
-    def _tiles(self, packed: Array) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
-        """For each span of rows, its scores against each span of the queries."""
+    def _tiles(self, packed: Array, room: int) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
+        """For each span of rows, its scores against each span of the queries, in about `room` bytes."""
         X = self._X
-        room = budget(X) // 4
         scores = (min(room, self._tile_bytes) if isinstance(X, np.ndarray) else room) // 8
         step = min(room // (32 * (X.shape[1] + 1)), max(16384, scores // packed.shape[0]), scores)
         step = min(max(_GROUP, step - step % _GROUP), X.shape[0])
@@ -85,7 +84,7 @@ class PortableScreen:
         xp = namespace(queries)
         packed, base = self._pack_queries(queries)
         scores = rows = None
-        for span, tiles in self._tiles(packed):
+        for span, tiles in self._tiles(packed, budget(queries) // 4):
             found, columns = map(join, zip(*(_lowest(tile, count) for _, tile in tiles), strict=True))
             if scores is None:
                 scores, rows = found, columns
@@ -97,22 +96,25 @@ class PortableScreen:
         return Attempt(*rank(distances(self._X, queries, self._metric, rows), rows, k), floor)
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
-    def within(self, queries: Array, radius: float, by_distance: bool) -> Pairs:
+    def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
+        found = self._pairs_within(queries, radii_of(queries, radius))
+        return collect_pairs(found, queries.shape[0], by_distance, room)
+
+    def _pairs_within(self, queries: Array, radii: Array) -> Iterator[Triples]:
         xp = namespace(queries)
         packed, base = self._pack_queries(queries)
-        limits = (self._metric.to_score(xp.full_like(base, radius)) - base)[:, None]
-        found = []
-        for span, tiles in self._tiles(packed):
+        limits = (self._metric.to_score(radii) - base)[:, None]
+        # Tiles are small, because every score in one may be a hit, and the pairs need room too.
+        step = self.batch_limit(1) // 2
+        for span, tiles in self._tiles(packed, budget(queries) // 16):
             for batch, scores in tiles:
                 hits = xp.nonzero(xp.reshape(~(cast(scores, "float64") > limits[batch, :]), (-1,)))[0]
-                for part in spans(hits.shape[0], self.batch_limit(1)):
+                for part in spans(hits.shape[0], step):
                     asker = hits[part] // scores.shape[1] + batch.start
                     rows = hits[part] % scores.shape[1] + span.start
                     exact = distances(self._X, take_rows(queries, asker), self._metric, rows[:, None])[:, 0]
-                    inside = exact <= radius
-                    found.append((asker[inside], rows[inside], exact[inside]))
-        asker, rows, exact = map(join, zip(*found, strict=True))
-        return group_pairs(asker, rows, exact, queries.shape[0], by_distance)
+                    inside = exact <= take_rows(radii, asker)
+                    yield asker[inside], rows[inside], exact[inside]
 
 
 def _lowest(scores: Array, count: int) -> tuple[Array, Array]:

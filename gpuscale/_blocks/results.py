@@ -1,0 +1,78 @@
+"""From a search under way to the arrays that the caller gets."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from .._arrays.core import Array, cast, itemsize, namespace
+from .._arrays.memory import HOST, budget
+from .._arrays.transfer import Replicated
+from .._arrays.workspace import Workspace
+from .._ops import radius
+from .._ops.requests import Found, Within
+from .._ops.search import Search
+from . import sources
+from .tasks import Batch, Listing, Task
+
+_ENTRY_BYTES = 96  # of the budget, for each label, target or weight of a neighbour within a radius
+
+
+def finished(space: Workspace, search: Search, task: Task, offset: int) -> Iterator[Sequence[Array]]:
+    """The task's results, a batch of queries at a time. `offset` is the first query's number in messages."""
+
+    def batch(first: int, found: Found) -> Batch:
+        return Batch(
+            space, offset + first, found, [sources.look_up(table, found.rows) for table in task.tables]
+        )
+
+    def crowd(request: Within, query: int) -> Iterator[Batch]:
+        return (batch(query, part) for part in search.scan(request, query))
+
+    request = task.request
+    if not isinstance(request, Within):
+        yield from (task.finish(batch(first, found)) for first, found in search.batches(request))
+        return
+    pair_bytes = radius.PAIR_BYTES + _ENTRY_BYTES * sum(map(_entries_each, task.tables))
+    request = request.with_room(max(1, budget(space.array) // pair_bytes))
+    for first, found in radius.listed(
+        search, request, search.batches(request), task.finish_crowd is not None
+    ):
+        if task.finish_crowd and found.rows is None:
+            yield task.finish_crowd(Batch(space, offset + first, found, ()), partial(crowd, request, first))
+        else:
+            yield task.finish(batch(first, found))
+
+
+def _entries_each(table: Replicated | Array) -> int:
+    return math.prod((table.array if isinstance(table, Replicated) else table).shape[1:])
+
+
+def listed(
+    space: Workspace, search: Search, listing: Listing, n_rows: int, largest_first: bool
+) -> list[Array]:
+    """Offsets, rows and any values."""
+    request = listing.request.with_room(max(1, budget(space.array) // radius.PAIR_BYTES))
+    if listing.for_graph:
+        like, dtypes = HOST, ["int32" if n_rows < 2**31 else "int64"]
+    else:
+        like, dtypes = space.array, [space.held_as("int64")]
+    if listing.values == "distances":
+        dtypes.append(space.held_as(listing.dtype or space.default_float))
+    elif listing.values == "ones":
+        dtypes.append("float64")
+
+    @np.errstate(over="ignore")
+    def columns(found: Found) -> list[Array]:
+        values = []
+        if listing.values == "distances":
+            values = [0.0 - found.distances if largest_first else found.distances]
+        elif listing.values == "ones":
+            values = [namespace(found.rows).ones_like(found.distances)]
+        return list(map(cast, [found.rows, *values], dtypes))
+
+    radius.refuse_if_hopeless(search, request, n_rows, sum(map(itemsize, dtypes)), like)
+    counts, *flat = radius.gather(search, request, columns, dtypes, like)
+    arrays = [namespace(counts).cumulative_sum(counts, include_initial=True), *flat]
+    return arrays if listing.for_graph else list(map(space.export, arrays))
