@@ -150,7 +150,9 @@ def _from_objects(X: Array, name: str) -> Array:
 
 
 def _is_number(kind: type) -> bool:
-    return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64  # NumPy calls it Real
+    if kind is np.timedelta64:  # NumPy counts it among the integers
+        return False
+    return issubclass(kind, Real | Decimal | np.bool_)
 
 
 def _looks_numeric(text: str) -> bool:
