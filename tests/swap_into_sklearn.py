@@ -29,7 +29,7 @@ DIFFERENCES = {
         "test_standard_scaler_near_constant_features"
     ),
     "there is no numerical trouble to warn of": "test_standard_scaler_numerical_stability",
-    "no callbacks": "test_standard_scaler_callback_support",
+    "no callbacks, nor metadata for them": "test_standard_scaler_(callback|passing_params)",
     "algorithm changes nothing": r"test_auto_algorithm|.*semimetric_algo_|test_neighbors_metrics.*haversine",
     "ties go to the lowest index": "test_k_and_radius_neighbors_duplicates",
 }

@@ -4,6 +4,7 @@ import datetime
 from decimal import Decimal
 from enum import Enum
 
+import narwhals as nw
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -91,6 +92,7 @@ HELD = {
     "polars frame": (lambda: pl().DataFrame(PAIRS, orient="row"), PAIRS),
     "Arrow array": (lambda: pa().array(["b", "a", "b"]).dictionary_encode(), ["b", "a", "b"]),
     "Arrow table": (lambda: pa().table({"u": [1, 2, 3], "v": [4, 5, 4]}), PAIRS),
+    "narwhals frame": (lambda: nw.from_native(pa().table({"u": [1, 2, 3], "v": [4, 5, 4]})), PAIRS),
     "Arrow batch": (lambda: pa().record_batch({"u": [1, 2, 3], "v": [4, 5, 4]}), PAIRS),
     "Arrow table of text": (
         lambda: pa().table({"u": list("aba"), "v": list("xxy")}),

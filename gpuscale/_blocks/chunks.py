@@ -1,20 +1,31 @@
 """Building Dask graphs over chunks."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import accumulate, pairwise, product
 from typing import Any
 
 from .. import _config
-from .._arrays.core import Array
+from .._arrays.core import Array, is_cupy
 from .streams import Where
 
 _FAN_IN = 8
 
 
 def _with_settings(settings: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
-    with _config.config_context(**settings):
+    with _config.config_context(**settings), _gpu_of(arguments):
         return function(*arguments)
+
+
+def _gpu_of(arguments: Sequence[object]) -> AbstractContextManager[object]:
+    """The device of the first CuPy array among a task's arguments, since CuPy works on its current one."""
+    for argument in arguments:
+        each: Array
+        for each in argument if isinstance(argument, tuple) else [argument]:
+            if is_cupy(each):
+                return each.device
+    return nullcontext()
 
 
 def configured(function: Callable[..., Any]) -> Callable[..., Any]:

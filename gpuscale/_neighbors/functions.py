@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
-from .._arrays.core import Array, is_array, is_dask, itemsize
+from .._arrays.core import Array, is_dask, itemsize
 from .._arrays.memory import require
 from .._arrays.workspace import Workspace
+from .._blocks import streams
 from .._blocks.corpus import Corpus
-from .._inputs import read_matrix
+from .._inputs import is_store, read_matrix
 from .._kernels.metrics import Metric
 from .._ops.pairwise import all_pairs
 from .._ops.search import check_values
@@ -52,11 +51,7 @@ def _in_memory(X: Any) -> Array:
     X = read_matrix(X, "pairwise_distances")
     if is_dask(X):
         return X.compute()
-    return (
-        X
-        if is_array(X) and not isinstance(X, np.ndarray)
-        else read_matrix(np.asarray(X), "pairwise_distances")
-    )
+    return streams.load(X, (slice(None), slice(None))) if is_store(X) else X
 
 
 def pairwise_distances(

@@ -16,7 +16,8 @@ from .._arrays.core import FLOATS, Array, cast, dtype_name, is_array, is_dask, n
 from .._arrays.transfer import Replicated, move, to_host
 from .._arrays.workspace import Workspace
 from .._blocks import reduce
-from .._inputs import is_frame, is_store, read
+from .._inputs import is_store, read
+from .._inputs.frames import as_table
 
 
 def as_labels(y: Any) -> Array:
@@ -48,13 +49,15 @@ def _from_container(y: object) -> Array:
         y = y[...]  # type: ignore[index]
     if np.ma.is_masked(y):
         raise ValueError("Input y contains NaN: it has masked entries.")
-    if nw.dependencies.is_pyarrow_table(y) or nw.dependencies.is_pyarrow_chunked_array(y):
-        # Asked first, since Arrow would turn a missing category into a real one.
-        if any(column.null_count for column in getattr(y, "columns", [y])):
-            raise _missing()
-    elif hasattr(y, "to_numpy") and (is_frame(y) or nw.dependencies.is_into_series(y)):
-        return y.to_numpy()
-    return np.asarray(y)
+    table = None if isinstance(y, np.ndarray) else as_table(y)
+    if table is None:
+        return np.asarray(y)
+    if not (nw.dependencies.is_pyarrow_table(table) or nw.dependencies.is_pyarrow_chunked_array(table)):
+        return table.to_numpy()
+    # Asked first, since Arrow would turn a missing category into a real one.
+    if any(column.null_count for column in getattr(table, "columns", [table])):
+        raise _missing()
+    return np.asarray(table)
 
 
 def _from_list(y: Collection[Any]) -> Array:

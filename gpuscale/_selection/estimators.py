@@ -13,12 +13,13 @@ from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedGroupKFol
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from .._arrays.core import Array, is_array, is_dask
+from .._arrays.core import Array, is_dask
 from .._arrays.functions import take_rows
 from .._arrays.transfer import move
 from .._arrays.workspace import Workspace
+from .._blocks import streams
 from .._estimator import Estimator
-from .._inputs import read_matrix, read_weights
+from .._inputs import is_store, read_matrix, read_weights
 from .._neighbors.base import check_width_for
 from .._neighbors.classifiers import KNeighborsClassifier
 from .._neighbors.queries import on_host
@@ -149,7 +150,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score every candidate on every fold, then fit the best on all of X."""
         data = read_matrix(X, type(self).__name__)
-        data = data if is_array(data) or is_dask(data) else np.asarray(data)
+        data = streams.load(data, (slice(None), slice(None))) if is_store(data) else data
         if y is None:
             raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
         targets = on_host(as_labels(y))
