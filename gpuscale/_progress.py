@@ -1,4 +1,4 @@
-"""Progress bars for long calls."""
+"""Progress bars for long calls, and notices of other waits."""
 
 import sys
 import time
@@ -8,6 +8,17 @@ from typing import Any, Self
 from . import _config
 
 _QUIET_SECONDS = 2.0
+
+
+def _is_watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def announce(wait: str) -> None:
+    """Says what the caller is waiting for, wherever a progress bar would be shown."""
+    wanted = _config.current().progress
+    if _is_watched() if wanted == "auto" else wanted:
+        print(f"gpuscale: {wait}", file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -37,7 +48,7 @@ class Progress:
             return bool(wanted)
         if time.monotonic() - self._started < _QUIET_SECONDS or self._done == self._total:
             return False
-        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        return _is_watched()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None

@@ -23,16 +23,20 @@ from tests.processes import needs_fork, needs_signals, run
 @pytest.fixture(scope="module")
 def searched():
     X, queries = oracle.make("normal", 20_000, 400, 24, "float32")
-    model = gs.NearestNeighbors().fit(X)
-    return model, queries, model.kneighbors(queries)[1]
+    with gs.config_context(kernels="tuned"):
+        model = gs.NearestNeighbors().fit(X)
+        return model, queries, model.kneighbors(queries)[1]
+
+
+def tuned_rows(model, queries):
+    with gs.config_context(kernels="tuned"):
+        return model.kneighbors(queries)[1]
 
 
 def test_several_threads_share_a_model(searched):
     model, queries, rows = searched
     with ThreadPoolExecutor(4) as pool:
-        for found in pool.map(
-            lambda start: model.kneighbors(queries[start::8])[1] - rows[start::8], range(8)
-        ):
+        for found in pool.map(lambda start: tuned_rows(model, queries[start::8]) - rows[start::8], range(8)):
             assert not found.any()
 
 
@@ -46,7 +50,7 @@ def test_settings_stay_in_their_thread():
 def test_a_forked_child_can_search(searched):
     model, queries, rows = searched
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: assert_array_equal(model.kneighbors(queries)[1], rows)
+        target=lambda: assert_array_equal(tuned_rows(model, queries), rows)
     )
     child.start()
     child.join(60)
@@ -69,9 +73,9 @@ def test_an_interrupt_stops_the_search_between_jobs(searched, monkeypatch):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt), gs.config_context(threads=2):
         patch.setattr(screen, "search", interrupted)
-        model.kneighbors(np.tile(queries, (100, 1)))
+        tuned_rows(model, np.tile(queries, (100, 1)))
     assert len(calls) < 10
-    assert_array_equal(model.kneighbors(queries)[1], rows)
+    assert_array_equal(tuned_rows(model, queries), rows)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +180,7 @@ def test_bfloat16_works_before_anything_has_imported_it(tmp_path):
     gs.save(gs.NearestNeighbors(1).fit(np.array([[0], [4]], "bfloat16")), tmp_path / "model")
     start = "import sys, numpy as np, gpuscale as gs; "
     assert run(start + "print(gs.load(sys.argv[1]).kneighbors([[3]])[1])", tmp_path / "model") == "[[1]]\n"
-    assert (
-        run(start + "print(gs.scale(np.ones((700_000, 2))[:, ::-1], dtype='bfloat16').dtype)") == "bfloat16\n"
+    scale = (
+        "gs.set_config(kernels='tuned'); print(gs.scale(np.ones((9, 2))[:, ::-1], dtype='bfloat16').dtype)"
     )
+    assert run(start + scale) == "bfloat16\n"

@@ -1,5 +1,6 @@
 """The one place that chooses between the portable, CPU and CUDA kernels."""
 
+import time
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -13,19 +14,20 @@ import numpy as np
 
 from .. import _config
 from .._arrays.core import Array, is_cupy
+from . import policy
 from .contracts import KernelError
+from .cpu.loader import Variant, variant_of
 
-# Each primitive's file, and the work below which NumPy answers so fast that no compiler is worth waiting for.
-PRIMITIVES = {
-    "column_sums": ("statistics", 500_000),
-    "affine": ("affine", 500_000),
-    "normalize": ("norms", 500_000),
-    "order_statistics": ("selection", 500_000),
-    "distances": ("distances", 2_000_000),
-    "screen": ("screen", 20_000_000),
+_FILES = {
+    "column_sums": "statistics",
+    "affine": "affine",
+    "normalize": "norms",
+    "order_statistics": "selection",
+    "distances": "distances",
+    "screen": "screen",
 }
 
-_compiled: set[Hashable] = set()
+_compiled: set[Variant] = set()  # these CPU kernels are in use, and take small jobs too
 _failures: set[str] = set()
 _record: ContextVar[list[tuple[str, str]] | None] = ContextVar("gpuscale_record", default=None)
 
@@ -42,21 +44,27 @@ def tuned_family(X: Array) -> str:
     return "cuda" if is_cupy(X) and has_triton() else "portable"
 
 
-def choose(primitive: str, X: Array, work: int, variant: Hashable = None) -> str:
-    """The family of kernels for a job of `work` element operations.
-
-    `variant` is whatever makes the CPU kernel compile anew. Once compiled, it takes small jobs too.
-    """
+def choose(primitive: str, X: Array, work: float, arguments: tuple[Any, ...] = ()) -> str:
+    """The family of kernels for a job of `work` element operations. This may load or compile them."""
     wanted = _config.current().kernels
     family = "portable" if wanted == "portable" else tuned_family(X)
-    if family == "cpu" and wanted == "auto" and work < PRIMITIVES[primitive][1]:
-        return family if (primitive, variant) in _compiled else "portable"
+    if family != "cpu" or (variant := variant_of(primitive, X, arguments)) in _compiled:
+        return family
+    try:
+        if wanted == "tuned":
+            policy.obtain(variant)
+        elif not policy.obtain_if_it_pays(variant, work):
+            return "portable"
+    except KernelError as error:
+        report_failure(error)
+        return "portable"
+    _compiled.add(variant)
     return family
 
 
-def run(primitive: str, X: Array, *arguments: Any, work: int, variant: Hashable = None) -> Any:
+def run(primitive: str, X: Array, *arguments: Any, work: float, variant: Hashable = None) -> Any:
     """Calls the chosen kernel. One that returns NotImplemented leaves the job to the portable one."""
-    family = choose(primitive, X, work, variant)
+    family = choose(primitive, X, work, arguments)
     result = NotImplemented
     if family != "portable":
         try:
@@ -64,16 +72,22 @@ def run(primitive: str, X: Array, *arguments: Any, work: int, variant: Hashable 
         except KernelError as error:
             report_failure(error)
     if result is NotImplemented:
+        began = time.perf_counter()
         family, result = "portable", _kernel("portable", primitive)(X, *arguments)
-    elif family == "cpu":
-        _compiled.add((primitive, variant))
+        charge(primitive, X, began, arguments)
     note(primitive, family)
     return result
 
 
+def charge(primitive: str, X: Array, began: float, arguments: tuple[Any, ...] = ()) -> None:
+    """Counts the time since `began`, by `perf_counter`, towards the CPU kernel that could have saved it."""
+    if isinstance(X, np.ndarray) and _config.current().kernels == "auto":
+        policy.charge(variant_of(primitive, X, arguments), time.perf_counter() - began)
+
+
 @cache
 def _kernel(family: str, primitive: str) -> Callable[..., Any]:
-    return getattr(import_module(f"{__package__}.{family}.{PRIMITIVES[primitive][0]}"), primitive)
+    return getattr(import_module(f"{__package__}.{family}.{_FILES[primitive]}"), primitive)
 
 
 def report_failure(error: KernelError) -> None:

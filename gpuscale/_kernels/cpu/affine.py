@@ -69,7 +69,8 @@ def _plan(mapping: Affine, features: int, inner: int) -> tuple[Array, int, float
     steps = sum(
         step for step, term in zip((_DIVIDE, _GAIN, _OFFSET, _CLIP), present, strict=True) if term is not None
     )
-    return table, steps, *(terms.clip or (0.0, 0.0))
+    low, high = terms.clip or (0.0, 0.0)
+    return table, steps, float(low), float(high)
 
 
 @inlined

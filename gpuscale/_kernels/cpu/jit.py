@@ -18,7 +18,10 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from . import cache
+from . import cache, loader
+
+if numba.config.DISABLE_JIT:
+    raise ImportError("NUMBA_DISABLE_JIT is set")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,6 +50,7 @@ class _DiskCache(NullCache):
 
     def load_overload(self, arguments: tuple[types.Type, ...], context: Any) -> compiler.CompileResult | None:
         if (stored := cache.read(self._entry(arguments))) is None:
+            loader.before_compiling()
             return None
         context.refresh()
         return compiler.CompileResult._rebuild(context, *pickle.loads(stored))
@@ -64,6 +68,9 @@ def kernel(function: Function) -> Function:
     """
     compiled = njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function)
     compiled._cache = _DiskCache(function)
+    # `selfcheck` asks for the argument types that calls use. Any others are compiled as safely.
+    compile_here = compiled.compile
+    compiled.compile = lambda arguments: loader.on_own_thread(lambda: compile_here(arguments))
     return compiled
 
 
@@ -94,6 +101,7 @@ def routine(function: Function, inline: bool = False) -> Function:
 
     @functools.cache
     def translate(arguments: tuple[Any, ...]) -> Any:
+        loader.before_compiling()
         flags = compiler.Flags()
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         flags.error_model, flags.nrt, flags.forceinline = "numpy", False, inline

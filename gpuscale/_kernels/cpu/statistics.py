@@ -42,6 +42,9 @@ _PART_SAMPLES = 4096
 def column_sums(X: Array, axis: int, weights: Array | None) -> Array:
     if not supported(dtype_name(X.dtype)) or (weights is not None and X.ndim > 2):
         return NotImplemented
+    if weights is not None:  # one compiled variant serves weights of any layout, read-only or not
+        weights = np.require(weights, requirements=["C", "ALIGNED"]).view()
+        weights.setflags(write=False)
     view = dense(X, axis)
     if view is not None:
         return _dense_sums(view, weights)

@@ -8,6 +8,7 @@ from functools import cache
 from typing import TypeVar
 
 from joblib import cpu_count
+from threadpoolctl import LibController, ThreadpoolController  # type: ignore[import-untyped]
 
 from ... import _config
 
@@ -21,9 +22,14 @@ def _pool() -> ThreadPoolExecutor:
 
 
 @cache
+def _openmp_runtimes() -> list[LibController]:
+    return ThreadpoolController().select(user_api="openmp").lib_controllers
+
+
+@cache
 def _cores() -> int:
     """The cores this process may use. joblib and Dask give each worker its share through OMP_NUM_THREADS."""
-    share = os.environ.get("OMP_NUM_THREADS", "")
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # the rest is for nested loops
     return min(int(share), cpu_count()) if share.isdigit() and int(share) > 0 else cpu_count()
 
 
@@ -37,7 +43,10 @@ def count() -> int:
     if chosen is not None:
         return chosen
     loading = sys.modules.get("torch.utils.data")
-    return 1 if loading and loading.get_worker_info() else _cores()
+    if loading and loading.get_worker_info():
+        return 1
+    # `threadpool_limits` lowers the limit of every OpenMP runtime, and scikit-learn has loaded one.
+    return min(_cores(), max((runtime.num_threads for runtime in _openmp_runtimes()), default=_cores()))
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -1,0 +1,120 @@
+"""Before a variant is used, it answers small questions that the portable path answers too.
+
+The questions call every kernel of the variant, so no later call finds one of them still to be compiled.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..._arrays.core import FLOATS, Array
+from ..._config import config_context
+from ..contracts import Affine, Terms
+from ..metrics import Metric
+from ..portable import affine as portable_affine
+from ..portable import distances as portable_distances
+from ..portable import norms as portable_norms
+from ..portable import selection as portable_selection
+from . import affine, distances, elements, norms, screen, selection, statistics
+from .layout import LONG_RUN
+from .rows import FORMULAS
+
+Answers: TypeAlias = Iterator[bool]
+# Whole vectors and a remainder, along either axis.
+_SHAPE = (LONG_RUN + 11, 43)
+
+
+def passes(primitive: str, details: tuple[Any, ...]) -> bool:
+    if not elements.supported(*map(str, details)):  # the kernel will decline every job
+        return True
+    with config_context(threads=1, working_memory=None), np.errstate(all="ignore"):
+        return all(_QUESTIONS[primitive](*details))
+
+
+def _numbers(shape: tuple[int, ...], dtype: Any = np.float64, seed: int = 0) -> Array:
+    """Fixed values that fill the dtype's mantissa, so that a change in rounding shows."""
+    values, dtype = np.random.default_rng(seed).standard_normal(shape) * 20, np.dtype(dtype)
+    if dtype.kind == "b":
+        return values > 0
+    return (values if dtype.name in FLOATS or dtype.kind == "i" else abs(values)).astype(dtype)
+
+
+def _both_layouts(dtype: np.dtype[Any]) -> list[Array]:
+    X = _numbers(_SHAPE, dtype)
+    return [X, np.asfortranarray(X)]
+
+
+def _close(found: Array, expected: Array, tolerance: float = 0.0) -> bool:
+    return found.shape == expected.shape and np.allclose(
+        found.astype(np.float64), expected.astype(np.float64), tolerance, 0.0
+    )
+
+
+def _column_sums(dtype: np.dtype[Any], weighted: bool) -> Answers:
+    weights = abs(_numbers(_SHAPE[:1])) if weighted else None
+    for X in _both_layouts(dtype):
+        total, anchor, first, second, low, high = statistics.column_sums(X, 1, weights)[:, 0]
+        values = X.astype(np.float64)
+        each = np.ones(len(X)) if weights is None else weights
+        yield _close(total, np.full(X.shape[1], each.sum()), 1e-12)
+        yield bool((abs(first - each @ (values - anchor)) <= 1e-12 * (each @ abs(values - anchor))).all())
+        yield _close(second, each @ (values - anchor) ** 2, 1e-12)
+        yield _close(low, values.min(axis=0)) and _close(high, values.max(axis=0))
+
+
+def _affine(dtype: np.dtype[Any], result: str) -> Answers:
+    shift, divisor, gain, offset = _numbers((4, _SHAPE[1]), seed=1)
+    mapping = Affine(Terms(shift, divisor, gain, offset, clip=(-90.0, 90.0)))
+    for X in _both_layouts(dtype):
+        question = (X, mapping, 1, result, None)
+        yield _close(affine.affine(*question), portable_affine.affine(*question))
+
+
+def _normalize(dtype: np.dtype[Any], result: str) -> Answers:
+    for X in _both_layouts(dtype):
+        for norm in ("l1", "l2", "max"):
+            question = (X, norm, 1, result, None)
+            yield _close(norms.normalize(*question), portable_norms.normalize(*question))
+
+
+def _order_statistics(dtype: np.dtype[Any]) -> Answers:
+    question = (_numbers(_SHAPE, dtype), 1, np.tile([0, 30, 74], (_SHAPE[1], 1)))
+    yield _close(selection.order_statistics(*question), portable_selection.order_statistics(*question))
+
+
+def _distances() -> Answers:
+    for name in FORMULAS:
+        X = _numbers((11, 2 if name == "haversine" else _SHAPE[1]), np.float32) / 32
+        for result in ("float64", "float32"):
+            question = (X, X[:6] * 0.75, Metric(name, 3.0), None, result)
+            # Libraries round powers and angles differently.
+            tolerance = 64 * float(np.finfo(result).eps) if name in ("minkowski", "haversine") else 0.0
+            yield _close(distances.distances(*question), portable_distances.distances(*question), tolerance)
+
+
+def _screen() -> Answers:
+    k = 3
+    # Enough rows to split the tree and, in the last case, to be rounded to 8 bits.
+    cases = [(name, 600, 5) for name in ("euclidean", "inner_product", "manhattan", "chebyshev", "hamming")]
+    for name, n_rows, n_features in (*cases, ("euclidean", 5000, 70)):
+        X, metric = _numbers((n_rows, n_features), np.float32), Metric(name)
+        queries = _numbers((9, n_features), np.float32, seed=1)  # a full tile of queries, and a narrow one
+        table = portable_distances.distances(X, queries, metric)
+        order = np.argsort(table, axis=1, kind="stable")
+        built = screen.CpuScreen(X, metric)
+        found = built.nearest(queries, k, 0)
+        yield _close(found.rows, order[:, :k]) and _close(found.distances, np.sort(table)[:, :k])
+        radius = float(np.sort(table[0])[k])
+        inside = order[np.sort(table) <= radius]
+        yield _close(built.within(queries, radius, True).rows, inside)
+
+
+_QUESTIONS: dict[str, Callable[..., Answers]] = {
+    "column_sums": _column_sums,
+    "affine": _affine,
+    "normalize": _normalize,
+    "order_statistics": _order_statistics,
+    "distances": _distances,
+    "screen": _screen,
+}

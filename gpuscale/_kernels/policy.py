@@ -1,0 +1,88 @@
+"""When a CPU kernel is worth waiting for, under kernels="auto".
+
+A job that is long by itself gets its kernel at once. Short jobs take the portable path, and their time is
+added up, so that a loop gets the kernel once it has lost about as much time as the wait will take.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._arrays.core import Array
+from .._progress import announce
+from .cpu import loader
+from .cpu.loader import Variant
+from .metrics import Metric
+
+
+class Cost(NamedTuple):
+    portable_speed: float  # units of work a second
+    compile_seconds: float
+
+
+# `python -m benchmarks.startup costs` measures these. Being off by a factor of two does little harm.
+COSTS = {
+    "column_sums": Cost(1.5e8, 1.1),
+    "affine": Cost(5e8, 0.6),
+    "normalize": Cost(1.5e8, 2.2),
+    "order_statistics": Cost(1.5e8, 0.3),
+    "distances": Cost(3e8, 2.8),
+    "screen": Cost(2e10, 9.5),
+}
+START_SECONDS = 0.3  # to import and start Numba
+LOAD_SECONDS = 0.05  # to load one variant from disk, and check it
+# Short jobs must have taken this long before they pay for any compile. A script that is over in a few
+# seconds would not earn it back.
+PATIENCE_SECONDS = 4.0
+
+# A portable search, in multiples of the time of one pair in a matrix product.
+_PACKING_A_ROW = 100
+_PAIR_BY_GEOMETRY = {"euclidean": 1, "dot": 1, "manhattan": 7, "chebyshev": 7, None: 30}
+
+
+@dataclass(slots=True)
+class _Account:
+    spent: float = 0.0  # seconds on the portable path
+    looked_on_disk: bool = False
+
+
+_accounts: defaultdict[Variant, _Account] = defaultdict(_Account)
+
+
+def search_work(X: Array, metric: Metric, n_queries: int) -> float:
+    """The work of a portable search."""
+    n_rows, n_features = X.shape
+    return n_rows * (n_features + 8) * (_PACKING_A_ROW + n_queries * _PAIR_BY_GEOMETRY[metric.geometry])
+
+
+def charge(variant: Variant, seconds: float) -> None:
+    _accounts[variant].spent += seconds
+
+
+def obtain(variant: Variant) -> None:
+    """Makes a variant ready, however long that takes."""
+    if not loader.prepare(variant, may_compile=False):
+        announce(
+            f"compiling a kernel ({variant[0]}). `python -m gpuscale --compile` does this ahead of time."
+        )
+        loader.prepare(variant, may_compile=True)
+
+
+def obtain_if_it_pays(variant: Variant, work: float) -> bool:
+    """Whether the variant is now ready."""
+    account, cost = _accounts[variant], COSTS[variant[0]]
+    job = work / cost.portable_speed
+    if job + account.spent < LOAD_SECONDS:
+        return False
+    start = 0.0 if loader.has_started() else START_SECONDS
+    compiling = start + cost.compile_seconds
+    if job < compiling and loader.is_busy():  # this job would be over before another thread's compile
+        return False
+    if job >= compiling or account.spent >= max(compiling, PATIENCE_SECONDS):
+        obtain(variant)
+        return True
+    if account.looked_on_disk or job + account.spent < start + LOAD_SECONDS:
+        return False
+    ready = loader.seems_on_disk(variant) and loader.prepare(variant, may_compile=False)
+    account.looked_on_disk = True
+    return ready
