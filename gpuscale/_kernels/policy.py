@@ -13,6 +13,7 @@ from .._progress import announce
 from .cpu import loader
 from .cpu.loader import Variant
 from .metrics import Metric
+from .portable import tree
 
 
 class Cost(NamedTuple):
@@ -52,7 +53,12 @@ _accounts: defaultdict[Variant, _Account] = defaultdict(_Account)
 def search_work(X: Array, metric: Metric, n_queries: int) -> float:
     """The work of a portable search."""
     n_rows, n_features = X.shape
-    return n_rows * (n_features + 8) * (_PACKING_A_ROW + n_queries * _PAIR_BY_GEOMETRY[metric.geometry])
+    work = n_rows * (n_features + 8) * (_PACKING_A_ROW + n_queries * _PAIR_BY_GEOMETRY[metric.geometry])
+    if not tree.suits(X, metric):
+        return work
+    # A tree's time depends on the data. If it is much more than this, the clock will show that.
+    seconds = n_rows * tree.SECONDS_A_ROW + n_queries * tree.SECONDS_A_QUERY
+    return min(work, seconds * COSTS["screen"].portable_speed)
 
 
 def charge(variant: Variant, seconds: float) -> None:

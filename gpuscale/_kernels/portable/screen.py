@@ -11,8 +11,9 @@ import numpy as np
 from ..._arrays.core import Array, cast, device, namespace
 from ..._arrays.functions import arange, pick, smallest, take_rows
 from ..._arrays.memory import MIB, budget, join, spans
-from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room
+from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room, Screen
 from ..metrics import Metric
+from . import tree
 from .distances import distances, embed
 from .ranking import Triples, collect_pairs, radii_of, rank
 
@@ -20,8 +21,13 @@ _GROUP = 16  # rows that share one minimum while candidates are picked
 _FLOAT32_LIMIT = 1e30
 
 
-def screen(X: Array, metric: Metric, largest: float) -> "PortableScreen | None":
-    """A `Screen` over the rows of X, whose largest magnitude is given. None if there is no way to screen."""
+def screen(X: Array, metric: Metric, largest: float) -> Screen | None:
+    """A screen over the rows of X, whose largest magnitude is given. None if there is no way to screen."""
+    plain = _of_every_pair(X, metric, largest)
+    return tree.TreeScreen(X, metric, plain) if tree.suits(X, metric, largest) else plain
+
+
+def _of_every_pair(X: Array, metric: Metric, largest: float) -> Screen | None:
     if metric.geometry in ("euclidean", "dot"):
         return ProductScreen(X, metric)
     return DifferenceScreen(X, metric) if metric.geometry and largest < _FLOAT32_LIMIT else None
