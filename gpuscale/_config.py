@@ -54,14 +54,15 @@ def set_config(**settings: Any) -> None:
     Parameters
     ----------
     kernels : "auto", "portable" or "tuned"
-        "portable" uses Array API calls alone, "tuned" the kernels for the array's device at any size,
-        and "auto" the faster of the two.
+        "portable" compiles nothing, "tuned" uses the kernels for the array's device at any size,
+        and "auto" the faster of the two, counting the wait for the compiler.
     working_memory : float or None
         MiB of temporary memory for one call. None is 256 on the host and follows free memory on a GPU.
     progress : bool or "auto"
-        "auto" shows a bar for calls of over two seconds, on a terminal or in a notebook.
+        "auto" shows a bar for calls of over two seconds, and announces a compile, on a terminal or in
+        a notebook.
     threads : int or None
-        CPU threads. None is every core that this process may use.
+        CPU threads. None is every core that this process may use, within OpenMP's limit.
     offload : callable or None
         Moves a NumPy block to a device, as `cupy.asarray` does. Host data is then worked on there.
     """

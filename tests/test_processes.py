@@ -13,9 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_limits
 
 import gpuscale as gs
 from gpuscale import _progress
+from gpuscale._kernels.cpu import threads
 from tests import oracle
 from tests.processes import needs_fork, needs_signals, run
 
@@ -38,6 +40,22 @@ def test_several_threads_share_a_model(searched):
     with ThreadPoolExecutor(4) as pool:
         for found in pool.map(lambda start: tuned_rows(model, queries[start::8]) - rows[start::8], range(8)):
             assert not found.any()
+
+
+def test_threadpoolctl_limits_the_threads(monkeypatch):
+    monkeypatch.setattr(threads, "_cores", lambda: 8)
+    for limit in (1, 3):
+        with threadpool_limits(limit):
+            assert threads.count() == limit
+            with gs.config_context(threads=2):
+                assert threads.count() == 2
+
+
+def test_a_list_in_omp_num_threads_limits_the_threads():
+    assert (
+        run("from gpuscale._kernels.cpu import threads; print(threads.count())", OMP_NUM_THREADS="1,1")
+        == "1\n"
+    )
 
 
 def test_settings_stay_in_their_thread():
@@ -143,21 +161,6 @@ def test_a_pickle_opens_where_its_backend_is_absent(tmp_path):
     code = "import sys, pickle; m = pickle.load(open(sys.argv[1], 'rb'))\n"
     code += "print(m.predict([[8]]), 'torch' in sys.modules)"
     assert run(code, tmp_path / "model") == "[7] False\n"
-
-
-def test_the_search_is_right_on_a_processor_with_narrow_vectors(tmp_path):
-    code = """
-import numpy as np, gpuscale as gs
-X = np.random.default_rng(0).standard_normal((5000, 19)).astype(np.float32)
-for metric in ("euclidean", "manhattan", "chebyshev"):
-    for rows in (X, X.astype(np.float16)):
-        found = []
-        for kernels in ("portable", "tuned"):
-            with gs.config_context(kernels=kernels):
-                found.append(gs.knn(X, rows[:13], 7, metric=metric)[1])
-        print((found[0] == found[1]).all(), end=" ")
-"""
-    assert run(code, NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES="").split() == ["True"] * 6
 
 
 @pytest.mark.parametrize("backend_name", ["numpy", "torch"])

@@ -31,6 +31,7 @@ def _source_digest() -> str | None:
 
 
 _IMPORTED_SOURCE = _source_digest()
+has_lost_an_entry = False  # whether a write has failed
 
 
 def folders() -> list[Path]:
@@ -60,16 +61,17 @@ def read(name: str) -> bytes | None:
     return None
 
 
-def write(name: str, content: bytes) -> bool:
-    """Whether any folder took the entry."""
+def write(name: str, content: bytes) -> None:
+    """Stores an entry in the first folder that takes it, if any does."""
+    global has_lost_an_entry
     for folder in folders():
         unfinished = folder / f".{uuid.uuid4().hex}"
         try:
             folder.mkdir(parents=True, exist_ok=True)
             unfinished.write_bytes(_seal(name, content) + content)
             unfinished.replace(folder / name)
-            return True
+            return
         except OSError:
             with suppress(OSError):
                 unfinished.unlink()
-    return False
+    has_lost_an_entry = True

@@ -59,13 +59,13 @@ def has_started() -> bool:
     return bool(_verdicts)
 
 
-def _marker(variant: Variant) -> str:
-    return "-".join(map(str, (variant[0], *variant[1]))) + ".checked"
+def name_of(variant: Variant) -> str:
+    return "-".join(map(str, (variant[0], *variant[1])))
 
 
 def seems_on_disk(variant: Variant) -> bool:
     """A quick hint. Only Numba can tell whether the code is for this processor."""
-    return cache.read(_marker(variant)) is not None
+    return cache.read(f"{name_of(variant)}.checked") is not None
 
 
 def prepare(variant: Variant, may_compile: bool) -> bool:
@@ -95,8 +95,8 @@ def _examine(variant: Variant) -> None:
         _verdicts[variant] = fault = _describe(error)
         raise KernelError(fault) from error
     _verdicts[variant] = None if right else f"The CPU {variant[0]} kernel gave a wrong answer in its check."
-    if right and not seems_on_disk(variant):
-        cache.write(_marker(variant), b"")
+    if right and not cache.has_lost_an_entry and not seems_on_disk(variant):
+        cache.write(f"{name_of(variant)}.checked", b"")
 
 
 def _describe(error: BaseException) -> str:

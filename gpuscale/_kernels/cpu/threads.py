@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -46,7 +47,7 @@ def count() -> int:
     if loading and loading.get_worker_info():
         return 1
     # `threadpool_limits` lowers the limit of every OpenMP runtime, and scikit-learn has loaded one.
-    return min(_cores(), max((runtime.num_threads for runtime in _openmp_runtimes()), default=_cores()))
+    return min(_cores(), max((runtime.get_num_threads() for runtime in _openmp_runtimes()), default=_cores()))
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -64,8 +65,11 @@ def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Resu
                 return
             results[position] = function(item)
 
-    helpers = [_pool().submit(work) for _ in range(min(count(), len(items)) - 1)]
+    helpers = []
     try:
+        with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+            for _ in range(min(count(), len(items)) - 1):
+                helpers.append(_pool().submit(work))
         work()
     finally:
         waiting.clear()

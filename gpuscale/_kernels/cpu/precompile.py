@@ -1,0 +1,34 @@
+"""Fills the cache ahead of time, for `python -m gpuscale --compile`."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ..._arrays.core import FLOATS, INTEGERS, float_dtype, numpy_dtype
+from . import loader
+from .loader import Variant
+
+DTYPES = FLOATS + INTEGERS
+USUAL_DTYPES = ("float32", "float64", "int64", "uint8")
+
+
+def variants(dtypes: Sequence[str]) -> Iterator[Variant]:
+    """The search, which serves every dtype, and the scalers from each of `dtypes` to its usual results."""
+    yield from (("screen", ()), ("distances", ()))
+    for name in dtypes:
+        dtype = np.dtype(numpy_dtype(name))
+        yield from (("column_sums", (dtype, False)), ("column_sums", (dtype, True)))
+        yield "order_statistics", (dtype,)
+        # torch and JAX scale integers to float32, and any float among `dtypes` may be asked for.
+        results = {float_dtype(np.empty(0, dtype)), *(each for each in dtypes if each in FLOATS)}
+        for result in sorted(results | ({"float32"} if name in INTEGERS else set())):
+            yield from (("affine", (dtype, result)), ("normalize", (dtype, result)))
+
+
+def fill_cache(dtypes: Sequence[str] = ()) -> None:
+    """Prints its progress. Raises RuntimeError if a kernel cannot be built or stored."""
+    for variant in variants(dtypes or USUAL_DTYPES):
+        print(loader.name_of(variant), flush=True)
+        loader.prepare(variant, may_compile=True)
+        if not loader.seems_on_disk(variant):
+            raise RuntimeError("The cache cannot be written. Point NUMBA_CACHE_DIR at a folder with room.")
