@@ -54,7 +54,8 @@ def measure(name, contender):
     call = case.contenders[contender](given)
     found = {}
     if contender == next(iter(case.contenders)):
-        result = call()  # compiles
+        with import_module("gpuscale").config_context(kernels="tuned"):
+            result = call()  # compiles, so that the times are those of a process that has got up to speed
         if case.check:
             case.check(given, result)
         del result
