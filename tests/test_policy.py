@@ -64,13 +64,16 @@ def test_a_loop_gets_its_kernel_once_it_has_paid_for_it(name):
         assert_array_equal(call(), before)
 
 
-def test_the_portable_paths_time_is_counted(monkeypatch):
-    charges = []
-    monkeypatch.setattr(policy, "charge", lambda variant, seconds: charges.append((variant[0], seconds)))
-    gs.normalize(X)
-    with gs.config_context(kernels="portable"):
-        gs.scale(X)
-    assert [(primitive, seconds > 0) for primitive, seconds in charges] == [("normalize", True)]
+def test_the_portable_paths_time_is_counted():
+    code = """
+import gpuscale as gs
+from gpuscale._kernels import policy
+gs.normalize([[1.0]])
+with gs.config_context(kernels="portable"):
+    gs.scale([[1.0]])
+print(*(variant[0] for variant, account in policy._accounts.items() if account.spent > 0))
+"""
+    assert run(code) == "normalize\n"
 
 
 @pytest.mark.parametrize(
@@ -93,7 +96,7 @@ def test_a_job_in_many_pieces_counts_as_a_whole(monkeypatch):
     assert ran == [("distances", "cpu")] * len(QUERIES)
 
 
-def test_a_short_job_does_not_queue_behind_another_threads_compile(monkeypatch):
+def test_a_short_job_does_not_queue_behind_another_threads_compile():
     with as_a_new_process(seconds_a_call=100), loader._lock:
         assert not any(uses_kernel("normalize", CALLS["normalize"]) for _ in range(3))
 
