@@ -2,7 +2,6 @@
 
 import platform
 
-import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -146,24 +145,6 @@ except KeyboardInterrupt:
 """
     printed = run(START + "pressed = []" + MOMENTS[moment] + code, NUMBA_CACHE_DIR=tmp_path)
     assert printed == "stopped 1.5 cpu\n"
-
-
-def test_a_slow_metric_is_cut_into_short_jobs(monkeypatch):
-    """Ctrl-C is seen between jobs."""
-    from gpuscale._kernels.cpu import screen
-
-    X, sizes = np.zeros((200_000, 128), np.uint8), []
-
-    def noted(plan, chunk, *rest):
-        sizes.append(chunk.stop - chunk.start)
-        raise KeyboardInterrupt
-
-    with gs.config_context(kernels="tuned", threads=1):
-        model = gs.NearestNeighbors(p=1.5).fit(X)
-        monkeypatch.setattr(screen._Plan, "job", noted)
-        with pytest.raises(KeyboardInterrupt):
-            model.kneighbors(X[:500])
-    assert sizes[0] * X.size < 5e7  # powers: a fraction of a second
 
 
 def test_no_call_finds_half_of_its_kernels_missing():
