@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 
 import gpuscale as gs
 from tests import oracle
+from tests.fresh import as_a_new_process
 from tests.processes import needs_fork, needs_signals, run
 
 START = """
@@ -72,9 +73,13 @@ def test_a_kernel_that_answers_wrongly_is_not_used(monkeypatch, primitive):
     monkeypatch.setattr(f"gpuscale._kernels.cpu.{name}", lambda *arguments: None)
     monkeypatch.setattr(loader, "_verdicts", {})
     monkeypatch.setitem(policy.COSTS, primitive, policy.Cost(1.0, 0.0))
-    with pytest.warns(RuntimeWarning, match=f"{primitive} kernel gave a wrong answer"):
+    with as_a_new_process(), pytest.warns(RuntimeWarning, match=f"{primitive} kernel gave a wrong answer"):
         assert_array_equal(call(), expected)
-    with gs.config_context(kernels="tuned"), pytest.raises(RuntimeError, match="wrong answer"):
+    with (
+        as_a_new_process(),
+        gs.config_context(kernels="tuned"),
+        pytest.raises(RuntimeError, match="wrong answer"),
+    ):
         call()
 
 
