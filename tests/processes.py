@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
@@ -22,3 +23,9 @@ def run(code, *arguments, cwd=None, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def loopback():
+    """The name of the interface on which local processes talk. Skips the test if there is none."""
+    names = {"lo", "lo0"} & psutil.net_if_addrs().keys()
+    return min(names) if names else pytest.skip("this system has no interface named lo")
