@@ -1,6 +1,7 @@
 """Vectors, names and masks come through every container."""
 
 import re
+from collections import deque
 
 import narwhals as nw
 import numpy as np
@@ -82,6 +83,21 @@ def test_ragged_vectors_are_named(kind):
 )
 def test_a_series_of_vectors_is_a_matrix(make):
     assert_array_equal(as_read(make()), VECTORS, strict=True)
+
+
+def test_vectors_in_a_numbered_column():
+    frame = pd.DataFrame({0: list(VECTORS), 1: AGES})
+    assert_array_equal(as_read(frame), np.c_[VECTORS, AGES])
+    with pytest.raises(ValueError, match="order"):
+        gs.StandardScaler().fit(frame).transform(frame[[1, 0]])
+
+
+@pytest.mark.parametrize("wrap", [nw.from_native, lambda frame: dd.from_pandas(frame, 2)])
+def test_set_output_keeps_the_index_and_the_names(wrap):
+    frame = pd.DataFrame(VECTORS, index=[5, 6, 7, 9], columns=["a", "b"])
+    scaler = gs.MinMaxScaler.from_range(0, 8).set_output(transform="pandas")
+    with pytest.warns(UserWarning, match="fitted without feature names"):
+        pd.testing.assert_frame_equal(scaler.transform(wrap(frame)), frame / 8)
 
 
 def test_vectors_in_a_column_transformer():
@@ -226,6 +242,8 @@ def test_packed_netcdf_values_are_not_cut_to_integers(netcdf):
     "make",
     [
         lambda: list(MASKED),
+        lambda: deque(MASKED),
+        lambda: list(da.from_array(MASKED, 1)),
         lambda: (np.array([1]), MASKED[1], [3]),
         lambda: da.from_array(MASKED, 1),
         lambda: pd.Series(list(MASKED)),

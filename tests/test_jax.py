@@ -61,7 +61,7 @@ def _check_placements(kernels):
     """Runs in a process of its own, because JAX fixes its number of devices when it starts."""
     scalers = [gs.StandardScaler().fit(X), gs.Normalizer()]
     wanted = [scaler.transform(X) for scaler in scalers]
-    for given in list(_placements())[: 4 if kernels == "portable" else None]:
+    for given in _placements():
         for scaler, values in zip(scalers, wanted, strict=True):
             with gs.config_context(kernels=kernels, working_memory=0.0004):
                 found = scaler.transform(given)

@@ -2,11 +2,12 @@
 
 from .checks import check_not_empty, read_host, read_matrix, read_weights, wrong_dimensions
 from .columns import column_labels, feature_labels, integer_features
-from .frames import is_frame
+from .frames import as_table, is_frame
 from .reading import read
 from .stores import is_store
 
 __all__ = [
+    "as_table",
     "check_not_empty",
     "column_labels",
     "feature_labels",

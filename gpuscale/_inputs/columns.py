@@ -45,7 +45,7 @@ def feature_labels(X: Any, axis: int = -1, n_features: int | None = None) -> lis
     unpacked: list[Hashable] = []
     for label, column in columns(table):
         width = _width(column, f"column {label!r} of X")
-        unpacked += [label] if width == 1 else [f"{label}_{entry}" for entry in range(width)]
+        unpacked += [str(label)] if width == 1 else [f"{label}_{entry}" for entry in range(width)]
     return labels if len(unpacked) == len(labels) else unpacked
 
 

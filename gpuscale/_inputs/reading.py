@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from .._arrays.core import Array, dtype_name, is_array, is_dask, is_torch
+from .._arrays.core import Array, dtype_name, is_array, is_dask, is_instance, is_torch
 from .frames import as_table, read_table
 from .stores import MaskedStore, is_store
 from .values import REAL, fill_masked_tensor, is_masked_tensor, not_real, read_values
@@ -15,6 +15,8 @@ def read(X: Any, name: str = "X") -> Array:
     """X as an array, a store or a Dask array of real numbers. It is copied only if it has to be."""
     if type(X) is np.ndarray:
         return X if X.dtype.isnative and dtype_name(X.dtype) in REAL else read_values(X, name)
+    if is_instance(X, "pandas", "DataFrame"):  # first, because asking a frame for what it lacks is slow
+        return read_table(X, name)
     if _is_sparse(X):
         raise TypeError(f"Sparse input is not supported: {name} must be dense. Convert it with .toarray().")
     if isinstance(X, list | tuple | np.ma.MaskedArray):

@@ -1,5 +1,6 @@
 """Lists, objects and masked arrays as NumPy arrays of real numbers, with NaN for what is missing."""
 
+from collections import deque
 from collections.abc import Sequence
 from decimal import Decimal
 from numbers import Real
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.core import FLOATS, INTEGERS, Array, cast, dtype_name, is_array, is_instance
+from .._arrays.core import FLOATS, INTEGERS, Array, cast, dtype_name, is_array, is_dask, is_instance
 from .._arrays.transfer import to_host
 
 REAL = frozenset(FLOATS + INTEGERS)
@@ -20,6 +21,10 @@ def read_values(X: Any, name: str) -> Array:
             return _fill_masked(X, name)
         if isinstance(X, list | tuple):
             return _from_list(X, name)
+        if isinstance(X, deque):
+            return _from_list(list(X), name)
+        if is_dask(X):
+            return read_values(X.compute(), name)
         if is_masked_tensor(X):
             X = fill_masked_tensor(X)
         X = np.asarray(to_host(X) if is_array(X) else X)

@@ -5,7 +5,6 @@ from numbers import Integral
 from operator import is_
 from typing import Any, ClassVar
 
-import narwhals as nw
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils._set_output import _get_output_config, _wrap_data_with_container
@@ -28,7 +27,7 @@ from .._arrays.transfer import to_host
 from .._blocks import reduce
 from .._blocks.transform import Step, transform
 from .._estimator import Estimator, describe_column
-from .._inputs import check_not_empty, column_labels, is_store, read, read_weights, wrong_dimensions
+from .._inputs import as_table, check_not_empty, column_labels, is_store, read, read_weights, wrong_dimensions
 from .._ops.moments import Moments
 from .constant import spare_integers
 
@@ -40,6 +39,7 @@ class _Transform:
     """A class apart, because scikit-learn would wrap the method in code that torch.compile cannot enter."""
 
     _map: Callable[..., Array]
+    _snapshot: Callable[[], Estimator]
     feature_axis: int
 
     def transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
@@ -52,11 +52,9 @@ class _Transform:
             return scaled
         if _get_output_config("transform", self)["dense"] == "default":
             return scaled
-        return _wrap_data_with_container(
-            "transform", self._for_frame(scaled), nw.to_native(X, pass_through=True), self
-        )
+        return self._as_frame(scaled, X)
 
-    def _for_frame(self, scaled: Array) -> Array:
+    def _as_frame(self, scaled: Array, X: Any) -> Any:
         """A frame lives on the host, has a column for each feature, and knows no bfloat16."""
         if scaled.ndim > 2 or (scaled.ndim == 2 and self.feature_axis not in (1, -1)):
             raise ValueError(
@@ -64,7 +62,11 @@ class _Transform:
                 "Call set_output(transform='default') on this scaler."
             )
         scaled = to_host(scaled.compute() if is_dask(scaled) else scaled)
-        return scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
+        scaled = scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
+        namer = self._snapshot()
+        if not hasattr(namer, "n_features_in_"):  # it takes any columns, and passes their names on
+            namer._record_columns(X, scaled.shape[-1] if scaled.ndim == 2 else 1)
+        return _wrap_data_with_container("transform", scaled, as_table(X), namer)
 
 
 class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
