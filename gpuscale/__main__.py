@@ -18,6 +18,7 @@ import gpuscale as gs
 from ._arrays import cuda_setup
 from ._arrays.core import Array
 from ._arrays.transfer import to_host
+from ._kernels.cpu import precompile
 from ._kernels.dispatch import has_triton
 from ._scalers.names import SCALERS, fresh_scaler, scaler_label
 
@@ -111,7 +112,19 @@ def main() -> None:
     parser.add_argument(
         "--plot", type=Path, metavar="FILE", help="draw the decision regions, scaled and unscaled"
     )
+    parser.add_argument(
+        "--compile",
+        nargs="*",
+        choices=precompile.DTYPES,
+        metavar="DTYPE",
+        help=f"only fill the cache of CPU kernels, for these dtypes or {', '.join(precompile.USUAL_DTYPES)}",
+    )
     arguments = parser.parse_args()
+    if arguments.compile is not None:
+        try:
+            return precompile.fill_cache(arguments.compile)
+        except RuntimeError as error:
+            parser.exit(1, f"{error}\n")
     try:
         convert = _converter(arguments.backend)
     except RuntimeError as error:

@@ -15,6 +15,7 @@ from gpuscale._arrays.core import dtype_name, is_array, place
 from gpuscale._arrays.transfer import move, to_host
 from tests.cuda import emulator
 from tests.cuda.emulator import has_gpu
+from tests.fresh import as_a_new_process
 
 FULL = bool(os.environ.get("GPUSCALE_TEST_FULL"))  # run the emulator's sweeps in full
 
@@ -121,6 +122,8 @@ HALF = ("float16", "bfloat16")
 BACKENDS = [
     Backend("numpy", "portable", "portable", _numpy),
     Backend("numpy-cpu", "tuned", "cpu", _numpy),
+    # The default setting. It starts on the portable path, and moves to each kernel after a few calls.
+    Backend("numpy-auto", "auto", "portable", _numpy, context=lambda: as_a_new_process(seconds_a_call=1.0)),
     Backend("strict", "portable", "portable", _strict("CPU_DEVICE"), ("array_api_strict",), lacks=HALF),
     Backend("strict-device", "auto", "portable", _strict("device1"), ("array_api_strict",), lacks=HALF),
     Backend("torch", "portable", "portable", _torch("cpu"), ("torch",)),

@@ -6,6 +6,7 @@ import pytest
 
 from tests.backends import BACKENDS, has_gpu, is_emulated
 from tests.cuda import emulator
+from tests.fresh import as_a_new_process
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the test processes share one GPU
 if is_emulated():
@@ -40,6 +41,12 @@ def pytest_generate_tests(metafunc):
         marker = metafunc.definition.get_closest_marker("backends")
         chosen = [backend for backend in AVAILABLE if marker is None or marker.kwargs["keep"](backend)]
         metafunc.parametrize("backend", chosen, ids=lambda backend: backend.name, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def independent_of_earlier_tests():
+    with as_a_new_process():
+        yield
 
 
 @pytest.fixture

@@ -107,11 +107,7 @@ class Workspace:
     def export(self, result: Array, dtype: str | None = None) -> Array:
         """A result in the caller's array type and on the caller's device."""
         name = self.held_as(dtype or dtype_name(result.dtype))
-        if name != dtype_name(result.dtype) and is_cupy(result):
-            from . import subnormals
-
-            result = subnormals.cast(result, name)
-        elif name != dtype_name(result.dtype):
+        if name != dtype_name(result.dtype):
             with np.errstate(over="ignore"):
                 result = cast(result, name)
         if self._lent_to_cupy and not isinstance(result, np.ndarray):

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
-from gpuscale._arrays import subnormals
+from gpuscale._arrays.core import cast
 from tests import oracle
 from tests.cuda.helpers import on_host
 
@@ -101,13 +101,13 @@ def test_casts_keep_every_float32(cupy):
         halfway = (wide + np.nextafter(narrow, np.float32(0))) / 2
         values = np.r_[wide, halfway, np.nextafter(halfway, 0), wide * 1e10, wide * rng.random(len(wide))]
         expected = values.astype(np.float32)
-    assert_array_equal(subnormals.cast(cupy.asarray(narrow), "float64").get(), wide)
-    found = subnormals.cast(cupy.asarray(values), "float32").get()
+    assert_array_equal(cast(cupy.asarray(narrow), "float64").get(), wide)
+    found = cast(cupy.asarray(values), "float32").get()
     assert_array_equal(found, expected)
     assert_array_equal(np.signbit(found), np.signbit(expected))
-    brief = subnormals.cast(cupy.asarray(values), "bfloat16")
+    brief = cast(cupy.asarray(values), "bfloat16")
     with np.errstate(all="ignore"):
-        assert_array_equal(subnormals.cast(brief, "float64").get(), expected.astype("bfloat16").astype(float))
+        assert_array_equal(cast(brief, "float64").get(), expected.astype("bfloat16").astype(float))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
@@ -115,7 +115,7 @@ def test_subnormal_distances_survive(cupy, metric):
     rows, queries = X * np.float32(1e-41), QUERIES * np.float32(1e-41)
     model = gs.KNeighborsRegressor(3, metric=metric)
     expected = on_host(lambda: [*model.fit(rows, rows[:, 0]).kneighbors(queries), model.predict(queries)])
-    model.fit(cupy.asarray(rows), rows[:, 0])
+    model.fit(cupy.asarray(rows), cupy.asarray(rows[:, 0]))
     found = [*model.kneighbors(cupy.asarray(queries)), model.predict(cupy.asarray(queries))]
     assert expected[0].all()
     for each, known in zip(found, expected, strict=True):
