@@ -1,8 +1,5 @@
 """JAX's own rules: where results are placed, and its strict settings."""
 
-import os
-import subprocess
-import sys
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -12,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
+from tests.processes import run
 
 jax, jnp = pytest.importorskip("jax"), pytest.importorskip("jax.numpy")
 
@@ -61,7 +59,8 @@ def _check_placements(kernels):
     """Runs in a process of its own, because JAX fixes its number of devices when it starts."""
     scalers = [gs.StandardScaler().fit(X), gs.Normalizer()]
     wanted = [scaler.transform(X) for scaler in scalers]
-    for given in _placements():
+    placements = list(_placements())
+    for given in placements:
         for scaler, values in zip(scalers, wanted, strict=True):
             with gs.config_context(kernels=kernels, working_memory=0.0004):
                 found = scaler.transform(given)
@@ -70,13 +69,11 @@ def _check_placements(kernels):
     for setting in (nullcontext, partial(jax.set_mesh, given.sharding.mesh)):
         with setting(), gs.config_context(kernels=kernels):
             assert_array_equal(gs.MinMaxScaler().fit_transform(given), gs.minmax_scale(X))
+    return len(placements)
 
 
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])
 def test_results_are_placed_as_the_input_is(kernels):
-    command = [sys.executable, "-c", f"import tests.test_jax as t; t._check_placements({kernels!r})"]
-    four_devices = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
-    run = subprocess.run(
-        command, cwd=Path(__file__).parent.parent, env=four_devices, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stderr[-4000:]
+    code = f"import tests.test_jax as t; print(t._check_placements({kernels!r}))"
+    checked = run(code, cwd=Path(__file__).parent.parent, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=4)
+    assert int(checked) == 5

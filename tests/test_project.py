@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.backends import BACKENDS
+from tests.processes import loopback
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
@@ -79,7 +80,8 @@ def test_examples_in_the_docs(page, tmp_path, monkeypatch):
     """A page's examples share their names. One that follows a "needs" comment is only compiled."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    if "gloo" in page.read_text():
+        monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback())
     found = re.findall(r"(<!-- needs .*? -->\n)?```python\n(.*?)```", page.read_text(), re.DOTALL)
     examples = [(needs, code, compile(code, page.name, "exec")) for needs, code in found]
     runnable = [(code, compiled) for needs, code, compiled in examples if not needs]

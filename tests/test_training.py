@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
 from tests.optional import jax, jnp
+from tests.processes import loopback, needs_fork
 
 torch = pytest.importorskip("torch")
 import gpuscale.torch  # noqa: E402
@@ -231,7 +232,7 @@ class ScaledRows(torch.utils.data.Dataset):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", [pytest.param("fork", marks=needs_fork), "spawn"])
 def test_data_loader_workers_use_one_thread_each(start):
     dataset = ScaledRows()
     dataset[0]
@@ -255,7 +256,7 @@ def _rank(rank, folder):
 
 
 def test_all_reduce_between_two_processes(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback())
     torch.multiprocessing.spawn(_rank, (tmp_path,), nprocs=2)
     first, second = (gs.load(tmp_path / f"shared{rank}") for rank in (0, 1))
     assert_array_equal(first.scale_, second.scale_)

@@ -69,8 +69,7 @@ def measure(X: Array, axis: int, weights: Array | None = None) -> Moments:
     samples = size(X) // X.shape[axis]
     if samples == 0:
         return nothing(X.shape[axis])
-    variant = (X.dtype, weights is None)
-    sums = to_host(dispatch.run("column_sums", X, axis, weights, work=size(X), variant=variant))
+    sums = to_host(dispatch.run("column_sums", X, axis, weights, work=size(X)))
     low, high = sums[4].min(axis=0), sums[5].max(axis=0)
     exponent = _exponent(low, high)
     if exponent.any():

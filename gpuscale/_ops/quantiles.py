@@ -12,7 +12,7 @@ from .._kernels import dispatch
 
 def select(X: Array, axis: int, ranks: Array) -> Array:
     """The (features, r) order statistics of an array in memory, as NumPy float64."""
-    return to_host(dispatch.run("order_statistics", X, axis, ranks, work=size(X), variant=X.dtype))
+    return to_host(dispatch.run("order_statistics", X, axis, ranks, work=size(X)))
 
 
 @np.errstate(all="ignore")

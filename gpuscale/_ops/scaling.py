@@ -65,12 +65,11 @@ def target_width(low: Array, high: Array) -> Array:
 
 
 def apply_affine(X: Array, axis: int, dtype: str, out: Array | None, mapping: Affine) -> Array:
-    variant = (X.dtype, dtype, mapping.steps)
-    return dispatch.run("affine", X, mapping, axis, dtype, out, work=size(X), variant=variant)
+    return dispatch.run("affine", X, mapping, axis, dtype, out, work=size(X))
 
 
 def apply_norm(X: Array, axis: int, dtype: str, out: Array | None, norm: str) -> Array:
-    return dispatch.run("normalize", X, norm, axis, dtype, out, work=size(X), variant=(X.dtype, dtype))
+    return dispatch.run("normalize", X, norm, axis, dtype, out, work=size(X))
 
 
 def trace_affine(X: Array, axis: int, dtype: str, terms: Terms) -> Array:
