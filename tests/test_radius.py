@@ -175,7 +175,7 @@ def test_one_crowded_query_stays_within_the_budget(backend, stored, tmp_path):
     rows = np.load(tmp_path / "rows.npy", mmap_mode="r") if stored else X
     with gs.config_context(working_memory=2):
         model = gs.RadiusNeighborsRegressor(2.0, weights="distance", copy=False).fit(rows, X[:, 0])
-        model.predict([[2.9, 0.5]])
+        model.predict([[0.5, 2.0]])  # loads the kernels
         mean, held = peak(lambda: model.predict([[0.5, 2.0]]))
         inside = (distances := np.hypot(*(X - [0.5, 2.0]).T)) <= 2
         assert_allclose(mean, np.average(X[inside, 0], weights=1 / distances[inside]), rtol=1e-13)
@@ -191,7 +191,7 @@ def test_dask_predictions_stay_within_the_budget(sharded):
     da = pytest.importorskip("dask.array")
     X, queries = oracle.make("normal", 5000, 200, 4)
     rows, y = (da.from_array(each, 2000) if sharded else each for each in (X, X[:, 0]))
-    with dask.config.set(scheduler="sync"):
+    with dask.config.set(scheduler="sync"), gs.config_context(kernels="tuned"):
         model = gs.RadiusNeighborsRegressor(3.0).fit(rows, y)
         wanted = gs.RadiusNeighborsRegressor(3.0).fit(X, X[:, 0]).predict(queries)
         model.predict(da.from_array(queries[:9])).compute()

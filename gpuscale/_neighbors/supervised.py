@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.core import Array, cast, namespace
+from .._arrays.memory import join
 from .._arrays.transfer import Replicated, move, to_host
 from .._blocks.tasks import Batch, Crowd, Task
 from .._inputs import read, read_weights
@@ -83,29 +84,30 @@ class Prediction:
         return self.present(batch, tallies, alone)
 
     def of_crowd(self, batch: Batch, crowd: Crowd) -> list[Array]:
-        """For one query with more neighbours than the budget holds, and a named rule. On the host."""
-
-        def parts() -> Iterator[list[Array]]:
-            """The distances, targets and shares of the neighbours that have a vote."""
-            for part in crowd():
-                distances, targets, *given = map(to_host, (part.found.distances, *part.entries))
-                shares = given[0] if given else np.ones(len(distances))
-                if (voters := shares > 0).any():
-                    yield [each[voters][None] for each in (distances, targets, shares)]
-
+        """For one query with more neighbours than the budget holds, and a named rule."""
         [(_, rule)] = self.variants
         assert not callable(rule)
-        uniform = rule in (None, "uniform")
-        nearest = 0.0 if uniform else min((distances.min() for distances, _, _ in parts()), default=0.0)
-        alone = np.ones(1, bool)
+        xp, alone = namespace(batch.found.counts), np.ones(1, bool)
+
+        def parts() -> Iterator[tuple[Array, Array, Array]]:
+            """Distances, targets and shares."""
+            for part in crowd():
+                distances, targets, *given = part.found.distances, *part.entries
+                if distances.shape[0]:
+                    yield distances, targets, given[0] if given else xp.ones_like(distances)
+
+        nearest = np.inf
+        for distances, _, shares in () if rule in (None, "uniform") else parts():
+            nearest = min(nearest, float(xp.min(xp.where(shares > 0, distances, xp.inf))))
 
         def votes() -> voting.Votes:
             for distances, targets, shares in parts():
-                # Weights are relative to the nearest neighbour of all, so it stands before each part.
-                distances, shares = np.c_[nearest, distances], np.c_[1.0, shares]
-                weights = voting.neighbor_weights(distances, rule, self.temperature, shares)[:, 1:]
+                # Weights are relative to the nearest voter of all, so it stands before each part.
+                distances = join([xp.full_like(distances[:1], nearest), distances])[None, :]
+                shares = join([xp.ones_like(shares[:1]), shares])[None, :]
+                weights = to_host(voting.neighbor_weights(distances, rule, self.temperature, shares))[:, 1:]
                 alone[0] &= not weights.any()
-                yield targets, weights
+                yield to_host(targets)[None], weights
 
         tallies = [move(each, batch.found.counts) for each in self.tally.in_parts(votes())]
         return self.present(batch, tallies, move(alone, batch.found.counts))

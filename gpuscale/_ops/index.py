@@ -1,11 +1,12 @@
 """Exact search among rows in memory: screen, certify, escalate."""
 
+import time
 from collections.abc import Iterator
 
 from .._arrays.core import Array, cast, namespace
 from .._arrays.functions import replace_rows, take_rows
 from .._arrays.memory import budget, join, spans, tile_size
-from .._kernels import dispatch
+from .._kernels import dispatch, policy
 from .._kernels.contracts import KernelError, Pairs, Radius, Room, Screen
 from .._kernels.metrics import Metric
 from .._kernels.portable.ranking import Triples, collect_pairs, radii_of, rank, rank_columns
@@ -18,7 +19,7 @@ _UNSCREENED_SPEED = 3e8
 def exact_distances(X: Array, queries: Array, metric: Metric, dtype: str = "float64") -> Array:
     """From every query to every row."""
     work = queries.shape[0] * X.shape[0] * (X.shape[1] + 4)
-    return dispatch.run("distances", X, queries, metric, None, dtype, work=work, variant=dtype)
+    return dispatch.run("distances", X, queries, metric, None, dtype, work=work)
 
 
 class Index:
@@ -33,9 +34,9 @@ class Index:
         """The screen that suits this many queries, built on first use."""
         if self.metric.name in ("precomputed", "callable"):
             return None
-        work = n_queries * self.n_rows * (self.X.shape[1] + 8)
+        work = policy.search_work(self.X, self.metric, n_queries)
         family = dispatch.choose("screen", self.X, work)
-        if family == "portable" and work < _WORTH_SCREENING:
+        if family == "portable" and n_queries * self.n_rows * (self.X.shape[1] + 8) < _WORTH_SCREENING:
             return None
         if family not in self._screens:
             self._screens[family] = dispatch.run("screen", self.X, self.metric, self._largest, work=work)
@@ -56,21 +57,26 @@ class Index:
 
     def nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
         """Distances and rows of each query's k nearest."""
+        screen, began = self.screen(queries.shape[0]), time.perf_counter()
         try:
-            return self._escalate(self.screen(queries.shape[0]), queries, k, effort=0)
+            return self._escalate(screen, queries, k, effort=0)
         except KernelError as error:
             self._give_up_kernel(error)
             return self.nearest(queries, k)
+        finally:
+            dispatch.charge("screen", self.X, began)
 
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room) -> Pairs:
-        screen = self.screen(queries.shape[0])
-        if screen is None:
-            return collect_pairs(self._scan_within(queries, radius), queries.shape[0], by_distance, room)
+        screen, began = self.screen(queries.shape[0]), time.perf_counter()
         try:
+            if screen is None:
+                return collect_pairs(self._scan_within(queries, radius), queries.shape[0], by_distance, room)
             found = screen.within(queries, radius, by_distance, room)
         except KernelError as error:
             self._give_up_kernel(error)
             return self.within(queries, radius, by_distance, room)
+        finally:
+            dispatch.charge("screen", self.X, began)
         dispatch.note("search", screen.family)
         return found
 

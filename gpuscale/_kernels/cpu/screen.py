@@ -11,6 +11,7 @@ from ..._arrays.core import Array
 from ..._arrays.memory import budget, spans
 from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room
 from ..metrics import Metric
+from ..portable.distances import LARGEST_WHOLE_POWER
 from ..portable.ranking import Triples, radii_of, rank
 from . import panels, threads, tree
 from .candidates import Job
@@ -119,7 +120,13 @@ class CpuScreen:
                 _scatter(some_distances, some_rows, askers, ends, distances, rows)
             numbers = plan.numbers[plan.chunks[chunk]]
             _sort_each(
-                numbers, ends, counts, by_distance, distances, rows, *_spares(int(counts[numbers].max()))
+                numbers,
+                ends,
+                counts,
+                bool(by_distance),
+                distances,
+                rows,
+                *_spares(int(counts[numbers].max())),
             )
 
         threads.each(arrange, range(len(plan.chunks)))
@@ -152,6 +159,14 @@ def _catch(
         size = counted = count
 
 
+def _pair_cost(metric: Metric) -> int:
+    """The time of one pair, in screened pairs. A power that is not whole is a call for each feature."""
+    if metric.geometry:
+        return 1
+    whole = metric.p.is_integer() and metric.p <= LARGEST_WHOLE_POWER
+    return 30 if whole or metric.name != "minkowski" else 300
+
+
 def _spares(count: int) -> tuple[Array, Array, Array]:
     return np.empty(count), np.empty(count, np.int64), np.empty(count)
 
@@ -172,7 +187,9 @@ class _Plan:
         # The wider bounds of 8 bits leave more rows waiting, and the more so with many features.
         self._capacity = padded(3 * k + 48 if allowance is None else min(48, 5 + n_features // 20) * k + 128)
         self._order_queries(n_queries)
-        work = n_rows * (n_features + 8) * (1 if screen.metric.geometry else 30)
+        work = n_rows * (n_features + 8) * _pair_cost(screen.metric)
+        # A screen needs many queries to pay for reading a leaf. Without one, a single query can take long.
+        fewest = 16 * QUERIES if screen.metric.geometry else 1
         workers = int(min(threads.count(), 1 + n_queries * (work + 5e3 * k) // _THREAD_WORK))
         self.workers = workers
         self.caught = [0]  # the pairs that each job of a radius search has found
@@ -180,7 +197,7 @@ class _Plan:
         most = int(
             min(
                 _MOST_SLOTS,
-                max(16 * QUERIES, min(_JOB_WORK // work, _CACHED // slot_bytes)),
+                max(fewest, min(_JOB_WORK // work, _CACHED // slot_bytes)),
                 budget(screen.X) // (2 * workers * slot_bytes) or 1,
             )
         )
@@ -199,7 +216,7 @@ class _Plan:
         def locate(span: slice) -> None:
             spare = np.empty(self._width)
             find_homes(
-                self._index.address, self._queries.address, self._k, span.start, span.stop, homes, spare
+                self._index.address, self._queries.address, int(self._k), span.start, span.stop, homes, spare
             )
 
         threads.each(locate, spans(count, 2**20 // (self._width + 64)))
