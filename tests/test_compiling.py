@@ -2,12 +2,12 @@
 
 import platform
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import gpuscale as gs
 from tests import oracle
-from tests.fresh import as_a_new_process
 from tests.processes import needs_fork, needs_signals, run
 
 START = """
@@ -73,13 +73,9 @@ def test_a_kernel_that_answers_wrongly_is_not_used(monkeypatch, primitive):
     monkeypatch.setattr(f"gpuscale._kernels.cpu.{name}", lambda *arguments: None)
     monkeypatch.setattr(loader, "_verdicts", {})
     monkeypatch.setitem(policy.COSTS, primitive, policy.Cost(1.0, 0.0))
-    with as_a_new_process(), pytest.warns(RuntimeWarning, match=f"{primitive} kernel gave a wrong answer"):
+    with pytest.warns(RuntimeWarning, match=f"{primitive} kernel gave a wrong answer"):
         assert_array_equal(call(), expected)
-    with (
-        as_a_new_process(),
-        gs.config_context(kernels="tuned"),
-        pytest.raises(RuntimeError, match="wrong answer"),
-    ):
+    with gs.config_context(kernels="tuned"), pytest.raises(RuntimeError, match="wrong answer"):
         call()
 
 
@@ -150,6 +146,24 @@ except KeyboardInterrupt:
 """
     printed = run(START + "pressed = []" + MOMENTS[moment] + code, NUMBA_CACHE_DIR=tmp_path)
     assert printed == "stopped 1.5 cpu\n"
+
+
+def test_a_slow_metric_is_cut_into_short_jobs(monkeypatch):
+    """Ctrl-C is seen between jobs."""
+    from gpuscale._kernels.cpu import screen
+
+    X, sizes = np.zeros((200_000, 128), np.uint8), []
+
+    def noted(plan, chunk, *rest):
+        sizes.append(chunk.stop - chunk.start)
+        raise KeyboardInterrupt
+
+    with gs.config_context(kernels="tuned", threads=1):
+        model = gs.NearestNeighbors(p=1.5).fit(X)
+        monkeypatch.setattr(screen._Plan, "job", noted)
+        with pytest.raises(KeyboardInterrupt):
+            model.kneighbors(X[:500])
+    assert sizes[0] * X.size < 5e7  # powers: a fraction of a second
 
 
 def test_no_call_finds_half_of_its_kernels_missing():

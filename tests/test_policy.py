@@ -1,6 +1,7 @@
 """When kernels="auto" waits for a CPU kernel. No test here reads the clock."""
 
 import io
+import subprocess
 import sys
 
 import numpy as np
@@ -21,6 +22,9 @@ CALLS = {
     "normalize": lambda: gs.normalize(X),
     "order_statistics": lambda: gs.RobustScaler().fit(X).center_,
     "distances": lambda: gs.pairwise_distances(QUERIES, X),
+    "screen": lambda: gs.knn(X, QUERIES, 3)[1],
+    "screen, in a radius": lambda: gs.NearestNeighbors().fit(X).radius_neighbors_flat(QUERIES, 5.0)[1],
+    "screen, with no portable one": lambda: gs.knn(X > 0, QUERIES > 0, 3, metric="hamming")[1],
 }
 
 
@@ -132,7 +136,7 @@ def test_a_compile_is_announced_on_a_terminal(monkeypatch, progress, terminal, o
 
 
 def test_nothing_is_left_to_compile_after_filling_the_cache():
-    run("from gpuscale._kernels.cpu.precompile import fill_cache; fill_cache(['float32'])")
+    subprocess.run([sys.executable, "-m", "gpuscale", "--compile", "float32"], check=True)
     code = """
 import numpy as np, gpuscale as gs
 from numba.core import event

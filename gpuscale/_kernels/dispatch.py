@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -62,7 +62,7 @@ def choose(primitive: str, X: Array, work: float, arguments: tuple[Any, ...] = (
     return family
 
 
-def run(primitive: str, X: Array, *arguments: Any, work: float, variant: Hashable = None) -> Any:
+def run(primitive: str, X: Array, *arguments: Any, work: float) -> Any:
     """Calls the chosen kernel. One that returns NotImplemented leaves the job to the portable one."""
     family = choose(primitive, X, work, arguments)
     result = NotImplemented
