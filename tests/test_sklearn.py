@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_frame_checks(scaler, check):
         (
             "preprocessing/tests/test_data.py preprocessing/tests/test_common.py",
             "scal or normaliz or maxabs or fit_",
-            80,
+            80 if find_spec("pandas") else 80 - 11,  # eleven of them need pandas
         ),
         ("neighbors/tests/test_neighbors.py neighbors/tests/test_graph.py", "", 400),
     ],
