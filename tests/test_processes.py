@@ -4,6 +4,7 @@ import io
 import multiprocessing
 import os
 import pickle
+import platform
 import signal
 import subprocess
 import sys
@@ -136,6 +137,19 @@ def test_memory_stays_in_the_budget(kernels):
         assert peak_mib(lambda: scaler.transform(X)) < 8 + X.size * 2 / 2**20
         model = gs.NearestNeighbors().fit(X[:40_000])
         assert peak_mib(lambda: model.kneighbors(X[:600])) < 8
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other habits")
+def test_a_new_process_reuses_the_memory_of_its_tiles():
+    code = """
+import resource, numpy as np, gpuscale as gs
+gs.set_config(kernels="portable")
+X = np.ones((2000, 64), np.float32)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+gs.pairwise_distances(X[:200], X)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    assert int(run(code)) < 20_000  # pages; faulting in every tile anew takes over 100,000
 
 
 def test_small_input_imports_no_compiler_and_no_other_backend():

@@ -23,11 +23,11 @@ class Cost(NamedTuple):
 
 # `python -m benchmarks.startup costs` measures these. Being off by a factor of two does little harm.
 COSTS = {
-    "column_sums": Cost(1.5e8, 1.1),
-    "affine": Cost(5e8, 0.6),
-    "normalize": Cost(1.5e8, 2.2),
+    "column_sums": Cost(1e8, 1.1),
+    "affine": Cost(7e8, 0.6),
+    "normalize": Cost(3e8, 2.2),
     "order_statistics": Cost(1.5e8, 0.3),
-    "distances": Cost(3e8, 2.8),
+    "distances": Cost(6e8, 2.8),
     "screen": Cost(2e10, 9.5),
 }
 START_SECONDS = 0.3  # to import and start Numba
