@@ -1,5 +1,7 @@
 """The portable path's k-d tree, which small jobs would never reach by themselves."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -70,3 +72,15 @@ def test_a_radius_for_each_query(backend, only_the_tree):
     radii = np.array([0.3, 0.0, np.inf, 1.0])
     found = gs.NearestNeighbors().fit(X).radius_neighbors_flat(queries, radii)[1]
     assert_array_equal(found, np.nonzero(gs.pairwise_distances(queries, X) <= radii[:, None])[1])
+
+
+@pytest.mark.parametrize(("trial_seconds", "used"), [(0.0, True), (100.0, False)])
+def test_with_more_features_the_tree_is_used_only_if_it_wins_a_trial(
+    backend, monkeypatch, trial_seconds, used
+):
+    asked, candidates = [], tree.TreeScreen._candidates
+    monkeypatch.setattr(tree, "time", SimpleNamespace(thread_time=iter([0.0, trial_seconds]).__next__))
+    monkeypatch.setattr(tree.TreeScreen, "_candidates", lambda *given: asked.append(1) or candidates(*given))
+    X = oracle.make("normal", 4000, 0, 12)[0]
+    assert_array_equal(gs.knn(X, X, 3)[1][:20], oracle.nearest(X[:20], X, 3)[1])
+    assert bool(asked) == used

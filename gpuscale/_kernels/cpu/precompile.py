@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..._arrays.core import FLOATS, INTEGERS, float_dtype, numpy_dtype
-from . import loader
+from . import cache, loader
 from .loader import Variant
 
 DTYPES = FLOATS + INTEGERS
@@ -30,5 +30,5 @@ def fill_cache(dtypes: Sequence[str] = ()) -> None:
     for variant in variants(dtypes or USUAL_DTYPES):
         print(loader.name_of(variant), flush=True)
         loader.prepare(variant, may_compile=True)
-        if not loader.seems_on_disk(variant):
+        if cache.has_lost_an_entry or not loader.seems_on_disk(variant):
             raise RuntimeError("The cache cannot be written. Point NUMBA_CACHE_DIR at a folder with room.")

@@ -6,7 +6,6 @@ Looking at every pair would be hundreds of times slower here than the compiled s
 import math
 import time
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -19,7 +18,7 @@ from ..metrics import Metric
 from .distances import distances, embed
 from .ranking import Triples, collect_pairs, radii_of, rank
 
-_MOST_FEATURES = 15
+_FEW_FEATURES, _MOST_FEATURES = 6, 15  # up to the first a tree always wins, and past the second seldom
 _FEWEST_ROWS = 512
 # Below these, no sum of powers overflows.
 _LARGEST_VALUE, _LARGEST_POWER = 1e30, 8
@@ -49,30 +48,33 @@ class TreeScreen:
         self.speed = plain.speed if plain else 3e8
         self._plain_seconds = X.shape[0] * (X.shape[1] + 8) / self.speed  # for each query
         self._n_asked = 0
+        self._built: KDTree | None = None
+        self._wins = True if X.shape[1] <= _FEW_FEATURES else None
         if metric.geometry:
             self._power = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}[metric.geometry]
         else:  # any Minkowski distance is at least the Chebyshev one
             self._power = metric.p if 1 <= metric.p <= _LARGEST_POWER else math.inf
 
-    @cached_property
+    @property
     def _tree(self) -> KDTree:
-        return KDTree(embed(self._X, self._metric), leafsize=16)
+        if self._built is None:
+            self._built = KDTree(embed(self._X, self._metric), leafsize=16)
+        return self._built
 
-    @cached_property
     def _is_faster(self) -> bool:
         """With many features that depends on the data, so a few of the rows are looked up on trial."""
-        tree = self._tree
-        if tree.m <= 6:
-            return True
-        began = time.thread_time()
-        tree.query(tree.data[:: tree.n // _TRIAL_QUERIES][:_TRIAL_QUERIES], 10, p=self._power)
-        return time.thread_time() - began < _TRIAL_QUERIES * self._plain_seconds * threads.count()
+        if self._wins is None:
+            tree, began = self._tree, time.thread_time()
+            tree.query(tree.data[:: tree.n // _TRIAL_QUERIES][:_TRIAL_QUERIES], 10, p=self._power)
+            seconds = (time.thread_time() - began) / threads.count()
+            self._wins = seconds < _TRIAL_QUERIES * self._plain_seconds
+        return self._wins
 
     def _delegate(self, n_queries: int) -> Screen | None:
         """The plain screen, if these queries should go to it."""
         self._n_asked += n_queries + 100  # each call prepares every row, which takes as long as 100 queries
         pays = self._n_asked * self._plain_seconds > len(self._X) * SECONDS_A_ROW + 0.005
-        return None if self._plain is None or (pays and self._is_faster) else self._plain
+        return None if self._plain is None or (pays and self._is_faster()) else self._plain
 
     def batch_limit(self, k: int) -> int:
         return max(1, budget(self._X) // (64 * self._X.shape[1] + 256 * (k + 4)))
