@@ -11,6 +11,15 @@ class KernelError(RuntimeError):
     """A kernel cannot be built for this device, or failed its check there. It has written nothing."""
 
 
+def float64_error(n_terms: int) -> float:
+    """Covers the rounding of an exact distance, and of a score in any order, relative to their terms' sizes.
+
+    A sum of n terms errs by at most n * 2**-53 of that. Eight times as much leaves room for several such sums,
+    and 32 terms more for the few operations around them.
+    """
+    return (n_terms + 32) * 2.0**-50
+
+
 class Terms(NamedTuple):
     """y = clip(((x * before - shift) / divisor * gain + offset) * after), in float64, step by step.
 
@@ -66,6 +75,7 @@ class Pairs(NamedTuple):
     distances: Array | None = None
 
 
+Triples: TypeAlias = tuple[Array, Array, Array]  # queries, rows and distances
 Radius: TypeAlias = float | Array  # one for all the queries, or a NumPy array with one for each
 
 
