@@ -23,7 +23,7 @@ class Cost(NamedTuple):
 
 # `python -m benchmarks.startup costs` measures these. Being off by a factor of two does little harm.
 COSTS = {
-    "column_sums": Cost(1e8, 1.1),
+    "column_sums": Cost(4e8, 1.1),
     "affine": Cost(7e8, 0.6),
     "normalize": Cost(3e8, 2.2),
     "order_statistics": Cost(1.5e8, 0.3),

@@ -28,9 +28,9 @@ def column_sums(X: Array, axis: int, weights: Array | None, unit: Array | None =
     for features in groups:
         parts = []
         for tile in tiles(widest, limit, whole=axis):
-            values = cast(X[(*tile[:axis], features, *tile[axis + 1 :])], "float64")
+            values = X[(*tile[:axis], features, *tile[axis + 1 :])]
             if unit is not None:
-                values = values * _on_axis(unit[features], axis, X.ndim)
+                values = cast(values, "float64") * _on_axis(unit[features], axis, X.ndim)
             each = None if weights is None else _on_axis(weights[tile[weighted_axis]], weighted_axis, X.ndim)
             parts.append(_sums(values, axis, each))
         columns.append(xp.stack(parts, axis=1))
@@ -45,6 +45,9 @@ def _on_axis(vector: Array, axis: int, ndim: int) -> Array:
 def _sums(values: Array, axis: int, weights: Array | None) -> Array:
     xp = namespace(values)
     over = tuple(each for each in range(values.ndim) if each != axis)
+    if xp is np and weights is None and (sums := _sums_if_none_missing(values, axis)) is not None:
+        return sums
+    values = cast(values, "float64")
     present = values == values
     if weights is not None:
         present = present & (weights > 0)
@@ -59,3 +62,16 @@ def _sums(values: Array, axis: int, weights: Array | None) -> Array:
     weighted = deviations * weights
     first, second = xp.sum(weighted, axis=over), xp.sum(weighted * deviations, axis=over)
     return xp.stack([total, anchor, first, second, low, high])
+
+
+def _sums_if_none_missing(values: Array, axis: int) -> Array | None:
+    """`_sums` in a few passes over one copy. It has a row for each feature, which NumPy reduces fastest."""
+    rows = np.moveaxis(values, axis, 0).astype(np.float64, order="C").reshape(values.shape[axis], -1)
+    low, high = rows.min(axis=1), rows.max(axis=1)
+    if np.isnan(low).any():
+        return None
+    total = np.full(len(rows), float(rows.shape[1]))
+    anchor = np.minimum(np.maximum(rows.sum(axis=1) / total, low), high)
+    rows -= anchor[:, None]
+    first = rows.sum(axis=1)
+    return np.stack([total, anchor, first, np.square(rows, out=rows).sum(axis=1), low, high])
