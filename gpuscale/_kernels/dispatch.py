@@ -14,9 +14,12 @@ import numpy as np
 
 from .. import _config
 from .._arrays.core import Array, is_cupy
+from .._arrays.sparse import Csr
 from . import policy
 from .contracts import KernelError
+from .cpu import sparse
 from .cpu.loader import Variant, variant_of
+from .metrics import Metric
 
 _FILES = {
     "column_sums": "statistics",
@@ -25,7 +28,13 @@ _FILES = {
     "order_statistics": "selection",
     "distances": "distances",
     "screen": "screen",
+    "smallest": "ranking",
+    "sparse_screen": "sparse.screen",
+    "sparse_distances": "sparse.screen",
 }
+_FUNCTIONS = {"smallest": "first_k", "sparse_screen": "screen", "sparse_distances": "distances"}
+_NO_PORTABLE_TWIN = ("sparse_screen", "sparse_distances")  # their callers fall back on dense blocks
+_STEPS = ("smallest",)  # parts of another primitive's job: never recorded, and with no CPU kernel
 
 _compiled: set[Variant] = set()  # these CPU kernels are in use, and take small jobs too
 _failures: set[str] = set()
@@ -37,18 +46,24 @@ def has_triton() -> bool:
     return find_spec("triton") is not None
 
 
-def tuned_family(X: Array) -> str:
+def tuned_family(X: Array | Csr) -> str:
     """The kernels written for the device of X."""
     if isinstance(X, np.ndarray):
         return "cpu"
+    if isinstance(X, Csr):
+        return "cpu" if isinstance(X.values, np.ndarray) and max(X.shape) < sparse.SIZE_LIMIT else "portable"
     return "cuda" if is_cupy(X) and has_triton() else "portable"
 
 
-def choose(primitive: str, X: Array, work: float, arguments: tuple[Any, ...] = ()) -> str:
+def choose(primitive: str, X: Array | Csr, work: float, arguments: tuple[Any, ...] = ()) -> str:
     """The family of kernels for a job of `work` element operations. This may load or compile them."""
     wanted = _config.current().kernels
     family = "portable" if wanted == "portable" else tuned_family(X)
-    if family != "cpu" or (variant := variant_of(primitive, X, arguments)) in _compiled:
+    if family != "cpu":
+        return family
+    if primitive in _STEPS or (primitive in _NO_PORTABLE_TWIN and not _has_sparse_formula(arguments)):
+        return "portable"
+    if (variant := variant_of(primitive, X, arguments)) in _compiled:
         return family
     try:
         if wanted == "tuned":
@@ -62,8 +77,15 @@ def choose(primitive: str, X: Array, work: float, arguments: tuple[Any, ...] = (
     return family
 
 
-def run(primitive: str, X: Array, *arguments: Any, work: float) -> Any:
-    """Calls the chosen kernel. One that returns NotImplemented leaves the job to the portable one."""
+def _has_sparse_formula(arguments: tuple[Any, ...]) -> bool:
+    return all(each.name in sparse.FORMULAS for each in arguments if isinstance(each, Metric))
+
+
+def run(primitive: str, X: Array | Csr, *arguments: Any, work: float = 0.0) -> Any:
+    """Calls the chosen kernel. One that returns NotImplemented leaves the job to the portable one.
+
+    Where there is no portable one, this returns NotImplemented in turn.
+    """
     family = choose(primitive, X, work, arguments)
     result = NotImplemented
     if family != "portable":
@@ -72,6 +94,8 @@ def run(primitive: str, X: Array, *arguments: Any, work: float) -> Any:
         except KernelError as error:
             report_failure(error)
     if result is NotImplemented:
+        if primitive in _NO_PORTABLE_TWIN:
+            return result
         began = time.perf_counter()
         family, result = "portable", _kernel("portable", primitive)(X, *arguments)
         charge(primitive, X, began, arguments)
@@ -79,15 +103,16 @@ def run(primitive: str, X: Array, *arguments: Any, work: float) -> Any:
     return result
 
 
-def charge(primitive: str, X: Array, began: float, arguments: tuple[Any, ...] = ()) -> None:
+def charge(primitive: str, X: Array | Csr, began: float, arguments: tuple[Any, ...] = ()) -> None:
     """Counts the time since `began`, by `perf_counter`, towards the CPU kernel that could have saved it."""
-    if isinstance(X, np.ndarray) and _config.current().kernels == "auto":
+    if primitive not in _STEPS and tuned_family(X) == "cpu" and _config.current().kernels == "auto":
         policy.charge(variant_of(primitive, X, arguments), time.perf_counter() - began)
 
 
 @cache
 def _kernel(family: str, primitive: str) -> Callable[..., Any]:
-    return getattr(import_module(f"{__package__}.{family}.{_FILES[primitive]}"), primitive)
+    module = import_module(f"{__package__}.{family}.{_FILES[primitive]}")
+    return getattr(module, _FUNCTIONS.get(primitive, primitive))
 
 
 def report_failure(error: KernelError) -> None:
@@ -100,7 +125,7 @@ def report_failure(error: KernelError) -> None:
 
 
 def note(primitive: str, family: str) -> None:
-    if (record := _record.get()) is not None:
+    if (record := _record.get()) is not None and primitive not in _STEPS:
         record.append((primitive, family))
 
 

@@ -29,6 +29,8 @@ COSTS = {
     "order_statistics": Cost(1.5e8, 0.3),
     "distances": Cost(6e8, 2.8),
     "screen": Cost(2e10, 9.5),
+    "sparse_distances": Cost(6e8, 1.0),
+    "sparse_screen": Cost(2e10, 3.0),
 }
 START_SECONDS = 0.3  # to import and start Numba
 LOAD_SECONDS = 0.05  # to load one variant from disk, and check it

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..._arrays.core import FLOATS, Array
+from ..._arrays.sparse import Csr
 from ..._config import config_context
 from ..contracts import Affine, Terms
 from ..metrics import Metric
@@ -16,9 +17,10 @@ from ..portable import affine as portable_affine
 from ..portable import distances as portable_distances
 from ..portable import norms as portable_norms
 from ..portable import selection as portable_selection
-from . import affine, distances, elements, norms, screen, selection, statistics
+from . import affine, distances, elements, norms, screen, selection, sparse, statistics
 from .layout import LONG_RUN
 from .rows import FORMULAS
+from .sparse import screen as sparse_screen
 
 Answers: TypeAlias = Iterator[bool]
 # Whole vectors and a remainder, along either axis.
@@ -110,6 +112,32 @@ def _screen() -> Answers:
         yield _close(built.within(queries, radius, True).rows, inside)
 
 
+def _thinned(shape: tuple[int, int], dtype: Any = np.float64, seed: int = 0) -> Array:
+    """Its columns run from empty to full."""
+    kept = np.random.default_rng(seed).random(shape) < np.linspace(0, 1, shape[1]) ** 3
+    return np.where(kept, _numbers(shape, dtype, seed), np.zeros((), dtype))
+
+
+def _sparse_distances() -> Answers:
+    X, queries = _thinned(_SHAPE), _thinned((6, _SHAPE[1]), seed=1)
+    for metric in map(Metric.named, sparse.FORMULAS):
+        found = sparse_screen.distances(Csr.of_dense(X), Csr.of_dense(queries), metric, "float64")
+        yield _close(found, portable_distances.distances(X, queries, metric))
+
+
+def _sparse_screen() -> Answers:
+    k, X, queries = 3, _thinned(_SHAPE), _thinned((6, _SHAPE[1]), seed=1)
+    for metric in map(Metric.named, sparse.FORMULAS):
+        table = portable_distances.distances(X, queries, metric)
+        order, ranked = np.argsort(table, axis=1, kind="stable"), np.sort(table)
+        built = sparse_screen.SparseScreen(Csr.of_dense(X), metric)
+        found = built.nearest(Csr.of_dense(queries), k, 0)
+        yield _close(found.rows, order[:, :k]) and _close(found.distances, ranked[:, :k])
+        radii = ranked[:, k].copy()
+        rows = np.concatenate([hits[1] for hits in built.hits(Csr.of_dense(queries), radii)])
+        yield _close(rows, np.nonzero(table <= radii[:, None])[1])
+
+
 _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "column_sums": _column_sums,
     "affine": _affine,
@@ -117,4 +145,6 @@ _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "order_statistics": _order_statistics,
     "distances": _distances,
     "screen": _screen,
+    "sparse_distances": _sparse_distances,
+    "sparse_screen": _sparse_screen,
 }

@@ -1,0 +1,62 @@
+"""The CPU kernels of the sparse search, against the dense portable distances."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpuscale as gs
+from gpuscale._arrays.sparse import Csr
+from gpuscale._kernels import dispatch
+from gpuscale._kernels.cpu.sparse import FORMULAS
+from gpuscale._kernels.metrics import Metric
+from gpuscale._kernels.portable.distances import distances
+
+VALUES = {
+    "normal": lambda A: A,
+    "counts": np.round,
+    "tiny": lambda A: abs(A) * 1e-160,
+    "far from zero": lambda A: A + 1e8 * (A != 0),
+    "flags": lambda A: A != 0,
+}
+
+
+def check_search(X, queries, metric, k):
+    table, rows, asked = distances(X, queries, metric), Csr.of_dense(X), Csr.of_dense(queries)
+    with gs.config_context(kernels="tuned"):
+        screen = dispatch.run("sparse_screen", rows, metric, work=1)
+        assert_array_equal(dispatch.run("sparse_distances", rows, asked, metric, "float64", work=1), table)
+    found = screen.nearest(asked, k, 0)
+    assert_array_equal(found.rows, np.argsort(table, axis=1, kind="stable")[:, :k])
+    assert_array_equal(found.distances, np.sort(table)[:, :k])
+    radii = found.distances[:, -1].copy()
+    hits = sorted(pair for part in screen.hits(asked, radii) for pair in zip(*part[:2], strict=True))
+    assert_array_equal(hits, np.argwhere(table <= radii[:, None]))
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.parametrize("values", VALUES)
+def test_the_search_gives_the_dense_forms_bits(name, values):
+    rng = np.random.default_rng(0)
+    for n_rows, width, share in ((1, 1, 1), (300, 70, 1), (7, 300, 0.01), (40_000, 5, 1)):
+        A = rng.standard_normal((n_rows + 9, width))
+        A = VALUES[values](A * (rng.random(A.shape) < share * rng.random(width) ** 4))
+        A[n_rows] = A[0]
+        check_search(A[:n_rows], A[n_rows:], Metric.named(name), min(n_rows, 5))
+
+
+def test_tiny_queries_times_huge_rows_keep_their_rounding_covered():
+    rng = np.random.default_rng(0)
+    X = rng.permuted(np.tile(rng.random(70) * 1e140, (300, 1)), axis=1)  # all but tied
+    check_search(X, np.full((1, 70), 1e-315), Metric.named("inner_product"), 5)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "name", "width"),
+    [("portable", "cosine", 2), ("tuned", "chebyshev", 2), ("tuned", "cosine", 2**31)],
+)
+def test_what_the_kernels_cannot_do_is_left_to_the_caller(kernels, name, width):
+    X, metric = Csr(np.ones(1), np.zeros(1, int), np.arange(2), (1, width)), Metric.named(name)
+    with gs.config_context(kernels=kernels), gs.record_kernels() as ran:
+        assert dispatch.run("sparse_screen", X, metric, work=1e15) is NotImplemented
+        assert dispatch.run("sparse_distances", X, X, metric, "float64", work=1e15) is NotImplemented
+    assert ran == []
