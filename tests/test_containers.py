@@ -1,6 +1,7 @@
 """Vectors, names and masks come through every container."""
 
 import re
+import tracemalloc
 from collections import deque
 
 import narwhals as nw
@@ -10,6 +11,7 @@ from numpy.testing import assert_array_equal
 from sklearn.compose import ColumnTransformer
 
 import gpuscale as gs
+from gpuscale._inputs import read
 from tests.optional import da, dd, pa, pd, pl, torch, xr
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The PyTorch API of MaskedTensors")
@@ -277,3 +279,26 @@ def test_a_list_of_tensors_that_need_gradients():
 def test_ragged_lists_are_named():
     with pytest.raises(ValueError, match="ragged: row 1 has length 1"):
         as_read([[1, 2], [3]])
+
+
+WITH_FLAGS = {
+    "pandas": lambda columns: pd.DataFrame(columns),
+    "nullable pandas": lambda columns: pd.DataFrame(columns).convert_dtypes(),
+    "pandas over arrow": lambda columns: pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": lambda columns: pl.DataFrame(columns),
+    "arrow": lambda columns: pa.table(columns),
+}
+
+
+@pytest.mark.parametrize("kind", WITH_FLAGS)
+def test_flags_beside_numbers_never_become_python_objects(kind):
+    for flags in (np.tile([True, False], 25_000).tolist(), [True, None] * 25_000)[: 1 + (kind != "pandas")]:
+        columns = {f"x{number}": np.arange(50_000.0) + 0.5 for number in range(7)} | {"flag": flags}
+        frame = WITH_FLAGS[kind](columns)
+        read(frame)  # imports what it needs
+        tracemalloc.start()
+        values = read(frame)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 2.5 * values.nbytes  # an object and its pointer take four times a float64
+        assert_array_equal(values, np.array(list(columns.values()), float).T)

@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 
 from .._arrays.core import INTEGERS, Array, dtype_name, is_instance
-from .frames import Column, as_table, columns, is_frame, is_number, read_column
+from .frames import Column, Table, as_table, columns, is_frame, is_number, lazy_layout, read_column
 from .values import is_missing
 
 
@@ -39,7 +39,7 @@ def feature_labels(X: Any, axis: int = -1, n_features: int | None = None) -> lis
     labels = column_labels(X, axis)
     if labels is None or len(labels) == n_features:
         return labels
-    table = as_table(X)
+    table = _layout(X)
     if table is None or len(set(labels)) < len(labels):
         return labels
     unpacked: list[Hashable] = []
@@ -47,6 +47,12 @@ def feature_labels(X: Any, axis: int = -1, n_features: int | None = None) -> lis
         width = _width(column, f"column {label!r} of X")
         unpacked += [str(label)] if width == 1 else [f"{label}_{entry}" for entry in range(width)]
     return labels if len(unpacked) == len(labels) else unpacked
+
+
+def _layout(X: Any) -> Table | None:
+    """`as_table`, which leaves a Dask frame of numbers uncomputed."""
+    layout = lazy_layout(X)
+    return as_table(X) if layout is None else layout
 
 
 def _width(column: Column, name: str) -> int:
@@ -63,7 +69,7 @@ def integer_features(X: Any, axis: int) -> Array | bool:
 
     There is an answer for each column where X shows its columns, and otherwise one for all.
     """
-    table = as_table(X)
+    table = _layout(X)
     if table is not None:
         if axis != 1:
             return all(_holds_integers(column) for _, column in columns(table))
