@@ -1,15 +1,17 @@
-"""The CPU kernels of the sparse search, against the dense portable distances."""
+"""The kernels on stored entries, against those on the dense form."""
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
+from gpuscale._arrays.compressed import inspect
 from gpuscale._arrays.sparse import Csr
 from gpuscale._kernels import dispatch
 from gpuscale._kernels.cpu.sparse import FORMULAS
 from gpuscale._kernels.metrics import Metric
 from gpuscale._kernels.portable.distances import distances
+from gpuscale._ops import moments, quantiles, scaling
 
 VALUES = {
     "normal": lambda A: A,
@@ -60,3 +62,21 @@ def test_what_the_kernels_cannot_do_is_left_to_the_caller(kernels, name, width):
         assert dispatch.run("sparse_screen", X, metric, work=1e15) is NotImplemented
         assert dispatch.run("sparse_distances", X, X, metric, "float64", work=1e15) is NotImplemented
     assert ran == []
+
+
+@pytest.mark.parametrize("kernels", ["portable", "tuned"])
+@pytest.mark.parametrize("major", [0, 1])
+def test_work_in_many_pieces_equals_that_on_the_dense_form(kernels, major):
+    rng = np.random.default_rng(0)
+    A = rng.standard_normal((20_000, 100)) * (rng.random((20_000, 100)) < np.linspace(0, 1, 100) ** 3)
+    X = inspect(Csr.of_dense(A.T if major else A), major)
+    ranks = np.tile([0, 40, 5000, 19_999], (100, 1))
+    with gs.config_context(kernels=kernels, working_memory=4):
+        found = moments.measure(X, 1)
+        assert_array_equal(quantiles.select(X, 1, ranks), np.sort(A, axis=0)[ranks[0]].T)
+        unit = scaling.apply_norm(X, 1, "float64", None, "l2").lines.dense()
+        assert_array_equal(unit.T if major else unit, scaling.apply_norm(A, 1, "float64", None, "l2"))
+    assert_array_equal([found.weight, found.low, found.high], [[len(A)] * 100, A.min(axis=0), A.max(axis=0)])
+    columns = A.T.copy()  # NumPy sums these pairwise
+    assert_allclose(found.mean, columns.mean(axis=1), rtol=0, atol=1e-14)
+    assert_allclose(found.spread()[0], columns.var(axis=1), rtol=1e-13)

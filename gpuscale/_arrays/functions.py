@@ -1,5 +1,7 @@
 """Functions that the Array API lacks, or that some library rounds differently from the rest."""
 
+from typing import Literal
+
 import numpy as np
 
 from .core import Array, device, is_cupy, is_jax, is_torch, is_traced, namespace
@@ -108,3 +110,12 @@ def sum_by_label(labels: Array, weights: Array, n_labels: int) -> Array:
     for column in range(width):  # a scatter would add in an order that changes from run to run
         totals = totals + xp.where(labels[:, column, None] == every_label, weights[:, column, None], 0.0)
     return totals
+
+
+def scatter(how: Literal["add", "minimum", "maximum"], into: Array, places: Array, values: Array) -> None:
+    """into[places[i]] = how(into[places[i]], values[i]). The host goes in order of i, and a GPU in any."""
+    if is_torch(into):
+        reduction = {"add": "sum", "minimum": "amin", "maximum": "amax"}[how]
+        into.scatter_reduce_(0, places.long(), values, reduction)
+    else:
+        getattr(namespace(into), how).at(into, places, values)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .. import _config
+from .._arrays.compressed import Compressed
 from .._arrays.core import Array, is_cupy
 from .._arrays.sparse import Csr
 from . import policy
@@ -29,6 +30,9 @@ _FILES = {
     "distances": "distances",
     "screen": "screen",
     "smallest": "ranking",
+    "lengths": "norms",  # this and the next have portable kernels alone
+    "count_where": "counting",
+    **dict.fromkeys(sparse.SCALING_PASSES, "sparse.scaling"),
     "sparse_screen": "sparse.screen",
     "sparse_distances": "sparse.screen",
 }
@@ -46,12 +50,12 @@ def has_triton() -> bool:
     return find_spec("triton") is not None
 
 
-def tuned_family(X: Array | Csr) -> str:
+def tuned_family(X: Array | Csr | Compressed) -> str:
     """The kernels written for the device of X."""
     if isinstance(X, np.ndarray):
         return "cpu"
-    if isinstance(X, Csr):
-        return "cpu" if isinstance(X.values, np.ndarray) and max(X.shape) < sparse.SIZE_LIMIT else "portable"
+    if isinstance(X, Csr | Compressed):
+        return "cpu" if sparse.suits(X) else "portable"
     return "cuda" if is_cupy(X) and has_triton() else "portable"
 
 
@@ -86,6 +90,8 @@ def run(primitive: str, X: Array | Csr, *arguments: Any, work: float = 0.0) -> A
 
     Where there is no portable one, this returns NotImplemented in turn.
     """
+    if type(X) is Compressed and primitive not in sparse.SCALING_PASSES:
+        return _for_compressed(primitive)(X, *arguments)
     family = choose(primitive, X, work, arguments)
     result = NotImplemented
     if family != "portable":
@@ -103,6 +109,12 @@ def run(primitive: str, X: Array | Csr, *arguments: Any, work: float = 0.0) -> A
     return result
 
 
+def run_portable(primitive: str, X: Array | Compressed, *arguments: Any) -> Any:
+    """For what only the portable kernels can do. It is neither recorded nor charged."""
+    kernel = _for_compressed(primitive) if type(X) is Compressed else _kernel("portable", primitive)
+    return kernel(X, *arguments)
+
+
 def charge(primitive: str, X: Array | Csr, began: float, arguments: tuple[Any, ...] = ()) -> None:
     """Counts the time since `began`, by `perf_counter`, towards the CPU kernel that could have saved it."""
     if primitive not in _STEPS and tuned_family(X) == "cpu" and _config.current().kernels == "auto":
@@ -111,8 +123,17 @@ def charge(primitive: str, X: Array | Csr, began: float, arguments: tuple[Any, .
 
 @cache
 def _kernel(family: str, primitive: str) -> Callable[..., Any]:
-    module = import_module(f"{__package__}.{family}.{_FILES[primitive]}")
+    file = (
+        _FILES[primitive].partition(".")[0] if family == "portable" else _FILES[primitive]
+    )  # no folders there
+    module = import_module(f"{__package__}.{family}.{file}")
     return getattr(module, _FUNCTIONS.get(primitive, primitive))
+
+
+def _for_compressed(primitive: str) -> Callable[..., Any]:
+    from . import compressed  # which sends its own steps back here
+
+    return getattr(compressed, primitive)
 
 
 def report_failure(error: KernelError) -> None:

@@ -29,6 +29,7 @@ COSTS = {
     "order_statistics": Cost(1.5e8, 0.3),
     "distances": Cost(6e8, 2.8),
     "screen": Cost(2e10, 9.5),
+    "sparse_scaling": Cost(5e7, 2.0),  # all the passes of the scalers, in stored entries
     "sparse_distances": Cost(6e8, 1.0),
     "sparse_screen": Cost(2e10, 3.0),
 }

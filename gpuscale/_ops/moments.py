@@ -9,7 +9,6 @@ from .._arrays.core import FLOATS, Array, dtype_name
 from .._arrays.memory import size
 from .._arrays.transfer import move, to_host
 from .._kernels import dispatch
-from .._kernels.portable.statistics import column_sums
 
 
 class Moments(NamedTuple):
@@ -69,11 +68,13 @@ def measure(X: Array, axis: int, weights: Array | None = None) -> Moments:
     samples = size(X) // X.shape[axis]
     if samples == 0:
         return nothing(X.shape[axis])
-    sums = to_host(dispatch.run("column_sums", X, axis, weights, work=size(X)))
+    found = dispatch.run("column_sums", X, axis, weights, work=size(X))
+    sums = to_host(found)
     low, high = sums[4].min(axis=0), sums[5].max(axis=0)
     exponent = _exponent(low, high)
     if exponent.any():
-        sums = to_host(column_sums(X, axis, weights, unit=move(np.ldexp(1.0, -exponent), X)))
+        unit = move(np.ldexp(1.0, -exponent), found)
+        sums = to_host(dispatch.run_portable("column_sums", X, axis, weights, unit))
     weight, anchor, first, second = sums[:4]
     with np.errstate(all="ignore"):
         divisor = np.where(weight > 0, weight, 1.0)

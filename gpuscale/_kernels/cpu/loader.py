@@ -19,6 +19,7 @@ from typing import Any, TypeAlias, TypeVar
 from ..._arrays.core import Array
 from ..contracts import KernelError
 from . import cache
+from .sparse import SCALING_PASSES
 
 Result = TypeVar("Result")
 # A primitive, and whatever makes its kernels compile anew. A variant's kernels become ready together.
@@ -31,6 +32,8 @@ def variant_of(primitive: str, X: Array, arguments: tuple[Any, ...]) -> Variant:
         return primitive, (X.dtype, arguments[2])  # and the dtype of the result
     if primitive == "column_sums":
         return primitive, (X.dtype, arguments[1] is not None)  # and whether there are weights
+    if primitive in SCALING_PASSES:
+        return "sparse_scaling", (X.dtype, X.lines.columns.dtype)
     return primitive, (X.dtype,) if primitive == "order_statistics" else ()
 
 

@@ -19,6 +19,8 @@ def variants(dtypes: Sequence[str]) -> Iterator[Variant]:
         dtype = np.dtype(numpy_dtype(name))
         yield from (("column_sums", (dtype, False)), ("column_sums", (dtype, True)))
         yield "order_statistics", (dtype,)
+        if name not in ("float16", "bfloat16"):
+            yield from (("sparse_scaling", (dtype, np.dtype(index))) for index in ("int32", "int64"))
         # torch and JAX scale integers to float32, and any float among `dtypes` may be asked for.
         results = {float_dtype(np.empty(0, dtype)), *(each for each in dtypes if each in FLOATS)}
         for result in sorted(results | ({"float32"} if name in INTEGERS else set())):

@@ -4,10 +4,12 @@ The questions call every kernel of the variant, so no later call finds one of th
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..._arrays.compressed import Compressed
 from ..._arrays.core import FLOATS, Array
 from ..._arrays.sparse import Csr
 from ..._config import config_context
@@ -17,9 +19,11 @@ from ..portable import affine as portable_affine
 from ..portable import distances as portable_distances
 from ..portable import norms as portable_norms
 from ..portable import selection as portable_selection
+from ..portable import sparse as portable_sparse
 from . import affine, distances, elements, norms, screen, selection, sparse, statistics
 from .layout import LONG_RUN
 from .rows import FORMULAS
+from .sparse import scaling as sparse_scaling
 from .sparse import screen as sparse_screen
 
 Answers: TypeAlias = Iterator[bool]
@@ -138,6 +142,26 @@ def _sparse_screen() -> Answers:
         yield _close(rows, np.nonzero(table <= radii[:, None])[1])
 
 
+def _sparse_scaling(dtype: np.dtype[Any], index: np.dtype[Any]) -> Answers:
+    lines = Csr.of_dense(_thinned(_SHAPE, dtype))
+    X = Compressed(replace(lines, columns=lines.columns.astype(index)))
+    repeating = Compressed(replace(lines, columns=X.lines.columns // 2))
+    yield sparse_scaling.sparse_repeats(repeating) and not sparse_scaling.sparse_repeats(X)
+    for norm in ("l1", "l2", "max"):
+        yield _close(sparse_scaling.sparse_lengths(X, norm)[1], portable_sparse.sparse_lengths(X, norm)[1])
+    for axis in (0, 1):
+        weights, factors = abs(_numbers((_SHAPE[1 - axis],))), _numbers((_SHAPE[axis],))
+        sums = portable_sparse.sparse_sums(X, axis, weights)
+        yield _close(sparse_scaling.sparse_sums(X, axis, weights), sums)
+        yield _close(sparse_scaling.merged([sums.T.copy(), sums.T.copy()])[:, :4], 2 * sums.T[:, :4])
+        gathered = np.zeros((_SHAPE[axis], _SHAPE[1 - axis]))
+        sparse_scaling.sparse_gather(X, axis, np.arange(_SHAPE[axis]), gathered)
+        yield _close(gathered, np.moveaxis(lines.dense(), axis, 0))
+        for result, step in (("float32", "gain"), ("float64", "divisor")):
+            question = (X, Terms(np.zeros(1), **{step: factors}, clip=(-1.0, 1.0)), axis, result, None)
+            yield _close(sparse_scaling.sparse_scale(*question), portable_sparse.sparse_scale(*question))
+
+
 _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "column_sums": _column_sums,
     "affine": _affine,
@@ -145,6 +169,7 @@ _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "order_statistics": _order_statistics,
     "distances": _distances,
     "screen": _screen,
+    "sparse_scaling": _sparse_scaling,
     "sparse_distances": _sparse_distances,
     "sparse_screen": _sparse_screen,
 }
