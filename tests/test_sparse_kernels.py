@@ -31,8 +31,9 @@ def check_search(X, queries, metric, k):
     assert_array_equal(found.rows, np.argsort(table, axis=1, kind="stable")[:, :k])
     assert_array_equal(found.distances, np.sort(table)[:, :k])
     radii = found.distances[:, -1].copy()
-    hits = sorted(pair for part in screen.hits(asked, radii) for pair in zip(*part[:2], strict=True))
-    assert_array_equal(hits, np.argwhere(table <= radii[:, None]))
+    hits, inside = screen.within(asked, radii, False), table <= radii[:, None]
+    assert_array_equal(hits.counts, inside.sum(axis=1))
+    assert_array_equal(hits.rows, np.nonzero(inside)[1])
 
 
 @pytest.mark.parametrize("name", FORMULAS)
@@ -44,6 +45,12 @@ def test_the_search_gives_the_dense_forms_bits(name, values):
         A = VALUES[values](A * (rng.random(A.shape) < share * rng.random(width) ** 4))
         A[n_rows] = A[0]
         check_search(A[:n_rows], A[n_rows:], Metric.named(name), min(n_rows, 5))
+
+
+def test_hits_keep_their_order_when_threads_run_out_of_room():
+    X = np.random.default_rng(0).random((70_000, 1)) < 0.9  # three runs of rows, most of them tied
+    with gs.config_context(threads=3):
+        check_search(X, X[:70], Metric.named("manhattan"), 1)
 
 
 def test_tiny_queries_times_huge_rows_keep_their_rounding_covered():

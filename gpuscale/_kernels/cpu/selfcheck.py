@@ -138,7 +138,7 @@ def _sparse_screen() -> Answers:
         found = built.nearest(Csr.of_dense(queries), k, 0)
         yield _close(found.rows, order[:, :k]) and _close(found.distances, ranked[:, :k])
         radii = ranked[:, k].copy()
-        rows = np.concatenate([hits[1] for hits in built.hits(Csr.of_dense(queries), radii)])
+        rows = built.within(Csr.of_dense(queries), radii, False).rows
         yield _close(rows, np.nonzero(table <= radii[:, None])[1])
 
 

@@ -9,8 +9,9 @@ from ...._arrays.core import Array
 from ...._arrays.functions import SUM_LANES
 from ...._arrays.memory import aligned_empty, budget, spans
 from ...._arrays.sparse import Csr
-from ...contracts import Attempt, Triples
+from ...contracts import ANY_ROOM, Attempt, Pairs, Radius, Room, Triples
 from ...metrics import Metric
+from ...portable.ranking import collect_pairs
 from .. import threads
 from ..jit import inlined, kernel, routine
 from ..pointers import Pointer, Record, at
@@ -49,7 +50,13 @@ class SparseScreen:
         threads.each(search, spans(count, step))
         return Attempt(distances, rows, None)
 
-    def hits(self, queries: Csr, radii: Array) -> Iterator[Triples]:
+    def within(self, queries: Csr, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
+        count = queries.shape[0]
+        return collect_pairs(
+            self._hits(queries, np.full(count, radius, np.float64)), count, by_distance, room
+        )
+
+    def _hits(self, queries: Csr, radii: Array) -> Iterator[Triples]:
         sweep, count = self._index.sweep(queries), queries.shape[0]
         room, n_runs = 2 * min(self._n_rows, _RUN) + 1024, -(-self._n_rows // _RUN)
 
@@ -60,7 +67,8 @@ class SparseScreen:
             )
             return slice(done, jobs.stop), (found[0][:n].copy(), found[1][:n].copy(), found[2][:n].copy())
 
-        waiting = spans(count * n_runs, _JOB_PAIRS // 4 // min(self._n_rows, _RUN))[::-1]
+        # Cut only between queries, so that each query's rows come in order.
+        waiting = spans(count * n_runs, max(1, _JOB_PAIRS // 4 // self._n_rows) * n_runs)[::-1]
         while waiting:  # a few at a time, which bounds the memory that their hits take
             for rest, found in threads.each(search, [waiting.pop() for _ in waiting[: threads.count()]]):
                 waiting += [rest] * (rest.start < rest.stop)
