@@ -53,7 +53,7 @@ PRIMITIVES = {
     "normalize": ("gs.Normalizer().transform(X)", "X.size"),
     "order_statistics": ("quantiles.select(X, 1, np.tile([9, 99, 199], (64, 1)) * len(X) // 200)", "X.size"),
     "distances": ("gs.pairwise_distances(X[:20], X)", "20 * len(X) * 68"),
-    "screen": ("gs.knn(X, X[:2000], 5)", "policy.search_work(X, Metric('euclidean'), len(X[:2000]))"),
+    "screen": ("gs.knn(X, X[:2000], 5)", "policy.search_work(X, Metric.named('euclidean'), len(X[:2000]))"),
 }
 _COST = """
 import time, numpy as np, gpuscale as gs

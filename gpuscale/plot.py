@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays.core import Array, is_array
-from ._arrays.functions import take_rows
-from ._arrays.transfer import move
-from ._inputs import feature_labels, read, read_matrix
+from ._arrays.core import Array
+from ._data import Storage, on_host, read_matrix, storage_of
+from ._inputs import as_labels, feature_labels, read
 from ._neighbors.classifiers import KNeighborsClassifier
-from ._neighbors.queries import on_host
-from ._neighbors.targets import as_labels, check_shape
+from ._neighbors.targets import check_shape
 from ._scalers.names import fresh_scaler, scaler_label
 
 try:
@@ -39,12 +37,12 @@ def _panels(ax: Any, count: int, size: tuple[float, float], **shared: Any) -> An
     return np.ravel(ax)
 
 
-def _sample(data: Array, max_rows: int) -> Array:
+def _sample(data: Storage, max_rows: int) -> Array:
     """The same rows for any array of this length, on the host."""
     rows = np.sort(
         np.random.default_rng(0).choice(data.shape[0], min(max_rows, data.shape[0]), replace=False)
     )
-    return on_host(take_rows(data, move(rows, data))) if is_array(data) else np.asarray(data[rows])
+    return on_host(storage_of(data.take(rows)).load((slice(None),) * len(data.shape)))
 
 
 def _literal(text: Any) -> str:
@@ -69,7 +67,7 @@ def features(
     axes = _panels(ax, len(scalers), (3.2, 1.2 + 0.27 * len(names)))
     sample = _sample(data, max_rows).astype(np.float64)
     for number, (panel, scaler, given) in enumerate(zip(axes, fresh, scalers, strict=True)):
-        shown = sample if scaler is None else np.asarray(scaler.fit(data).transform(sample))
+        shown = sample if scaler is None else np.asarray(scaler.fit(data.held).transform(sample))
         panel.boxplot(
             [column[np.isfinite(column)] for column in shown.T[:_MOST_FEATURES]],
             orientation="horizontal",
@@ -123,7 +121,7 @@ def decision_regions(
     complete = np.isfinite(points).all(axis=1)
     points = points[complete]
     classes, codes = np.unique(
-        _sample(labels, max_rows).reshape(len(complete))[complete], return_inverse=True
+        _sample(storage_of(labels), max_rows).reshape(len(complete))[complete], return_inverse=True
     )
     margin = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
     across, up = np.meshgrid(*np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, _MESH).T)

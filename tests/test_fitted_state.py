@@ -83,12 +83,12 @@ def test_rows_that_anyone_can_write_to_are_copied(backend, hold, tmp_path):
     model, borrower = (gs.NearestNeighbors(copy=copy).fit(given) for copy in (True, False))
     writable[:] = 3 * writable[::-1]
     assert_array_equal(model.kneighbors(queries), wanted)
-    assert np.shares_memory(borrower._corpus.rows, given)
+    assert np.shares_memory(borrower._corpus.rows.held, given)
 
 
 def test_bytes_need_no_copy():
     given = np.frombuffer(X.tobytes(), X.dtype).reshape(X.shape)
-    assert np.shares_memory(gs.NearestNeighbors().fit(given)._corpus.rows, given)
+    assert np.shares_memory(gs.NearestNeighbors().fit(given)._corpus.rows.held, given)
 
 
 @on_numpy
@@ -108,7 +108,7 @@ def test_a_model_unpickled_onto_maps_keeps_its_index(backend, tmp_path):
         with gs.record_kernels() as ran:
             assert_array_equal(loaded.predict(QUERIES), VOTES, strict=True)
         assert [primitive for primitive, _ in ran].count("screen") == builds
-    assert not loaded._corpus.rows.flags.writeable  # still the file's pages
+    assert not loaded._corpus.rows.held.flags.writeable  # still the file's pages
     assert_array_equal(pickle.loads(pickle.dumps(loaded)).predict(QUERIES), VOTES)
 
 

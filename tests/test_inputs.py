@@ -56,7 +56,7 @@ def test_masked_integers_are_missing():
         (np.ones((2, 2), complex), "Complex"),
         (np.ones((0, 2)), "0 sample"),
         (np.ones(2), "Reshape"),
-        (scipy.sparse.eye(2, format="csr"), "Sparse input is not supported"),
+        (scipy.sparse.eye(2, format="csr", dtype=complex), "Complex"),
         (lambda: pl.LazyFrame({"n": [1]}), "Collect"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -16,7 +16,17 @@ from tests.processes import loopback
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    *("_config", "_progress", "_arrays", "_inputs", "_kernels", "_ops", "_blocks", "_estimator"),
+    *(
+        "_config _compat",
+        "_progress",
+        "_arrays",
+        "_inputs",
+        "_kernels",
+        "_data",
+        "_ops",
+        "_search",
+        "_estimator",
+    ),
     *("_scalers _neighbors", "_selection _explore", "_io", "torch plot __init__", "__main__"),
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}

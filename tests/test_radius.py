@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
 from gpuscale._arrays import host, memory
-from gpuscale._ops.index import Index
+from gpuscale._search.index import Index
 from tests import oracle
 from tests.test_search import check_within, reference
 

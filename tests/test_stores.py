@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
-from gpuscale._blocks import holding, streams
+from gpuscale._data import Storage, loans
 from tests import oracle
 
 
@@ -36,9 +36,9 @@ def store(request, tmp_path):
 
 @pytest.fixture
 def blocks_read(monkeypatch):
-    sizes, load = [], streams.load
+    sizes, load = [], Storage.load
     monkeypatch.setattr(
-        streams, "load", lambda *arguments: (block := load(*arguments), sizes.append(block.size))[0]
+        Storage, "load", lambda *arguments: (block := load(*arguments), sizes.append(block.size))[0]
     )
     return sizes
 
@@ -112,7 +112,7 @@ def test_host_data_is_offloaded_in_blocks(backend):
 @pytest.fixture
 def little_memory(monkeypatch):
     """So little that no store is copied."""
-    monkeypatch.setattr(holding, "free_bytes", lambda _: 0)
+    monkeypatch.setattr(loans, "free_bytes", lambda _: 0)
 
 
 def test_a_store_that_fits_is_copied(store, blocks_read):

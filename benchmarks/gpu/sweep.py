@@ -44,7 +44,7 @@ def run(bench):
     print("| work | setting | measured |\n| --- | --- | --- |")
     for n_features in (128, 768):
         X, queries = bench.normal(2**27 // n_features, n_features), bench.normal(8192, n_features)
-        bounder = ProductBounder(Rows(X, None), Metric("euclidean"), 8.0)
+        bounder = ProductBounder(Rows(X, None), Metric.named("euclidean"), 8.0)
         for tile in PRODUCT_TILES:
             measure = partial(product_speed, bench, bounder, queries, len(X), tile)
             bench.row(f"bounds, {n_features} features", tile, measure=measure)

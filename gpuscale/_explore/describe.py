@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from .._arrays.core import Array, cast, namespace
 from .._arrays.memory import tile_size, tiles
 from .._arrays.transfer import move, to_host
-from .._blocks import reduce
-from .._blocks.quantiles import exact_quantiles
-from .._inputs import feature_labels, read
+from .._data import read_data
+from .._inputs import feature_labels
+from .._ops.summaries import exact_quantiles
 from .._scalers.minmax import MinMaxScaler
 from .._scalers.names import fresh_scaler
 from .table import SQUEEZED_BELOW, Description
@@ -65,7 +65,7 @@ def _fitted(scaler: Any, X: Any) -> Any:
 
 def _statistics(ranges: MinMaxScaler, X: Any) -> dict[str, Array]:
     """Fitting `ranges` checks X and measures it."""
-    moments, data = ranges.fit(X)._moments, read(X)
+    moments, data = ranges.fit(X)._moments, read_data(X)
     quartiles = exact_quantiles(data, ranges._axis(data), [0.25, 0.5, 0.75], moments)
     deviation = moments.spread()[1]
     with np.errstate(all="ignore"):
@@ -86,12 +86,12 @@ def _statistics(ranges: MinMaxScaler, X: Any) -> dict[str, Array]:
 
 
 def _outside(layout: MinMaxScaler, fitted: MinMaxScaler, new: Any) -> Array:
-    data = read(new)
+    data = read_data(new)
     layout._check_names(new)
     axis = layout._axis(data)
     layout._check_width(data.shape[axis], layout.n_features_in_)
     count = partial(_count_outside, axis, fitted.data_min_, fitted.data_max_)
-    outside, present = reduce.fold(data, axis, count, partial(np.sum, axis=0))
+    outside, present = data.fold(axis, count, partial(np.sum, axis=0))
     return outside / np.maximum(present, 1)
 
 

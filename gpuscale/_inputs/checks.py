@@ -29,14 +29,6 @@ def wrong_dimensions(X: Array) -> ValueError:
     )
 
 
-def read_matrix(X: Any, owner: str) -> Array:
-    X = read(X)
-    if len(X.shape) != 2:
-        raise wrong_dimensions(X)
-    check_not_empty(X, 1, owner)
-    return X
-
-
 def read_host(values: Any, name: str) -> Array:
     """A small input, such as weights or constants, as NumPy float64."""
     values = read(values, name)

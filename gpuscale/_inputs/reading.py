@@ -6,18 +6,21 @@ import numpy as np
 from scipy.sparse import issparse
 
 from .._arrays.core import Array, dtype_name, is_array, is_dask, is_instance, is_torch
+from .._arrays.sparse import Csr
 from .frames import as_table, read_table
 from .stores import MaskedStore, is_store
 from .values import REAL, fill_masked_tensor, is_masked_tensor, not_real, read_values
 
 
-def read(X: Any, name: str = "X") -> Array:
-    """X as an array, a store or a Dask array of real numbers. It is copied only if it has to be."""
+def read(X: Any, name: str = "X", may_be_sparse: bool = False) -> Array:
+    """X as an array, a store, a Dask array or a sparse matrix of real numbers, copied only if need be."""
     if type(X) is np.ndarray:
         return X if X.dtype.isnative and dtype_name(X.dtype) in REAL else read_values(X, name)
     if is_instance(X, "pandas", "DataFrame"):  # first, because asking a frame for what it lacks is slow
         return read_table(X, name)
-    if _is_sparse(X):
+    if may_be_sparse and is_sparse(X):
+        return _real(X, name)
+    if is_sparse(X) or hasattr(X, "todense"):
         raise TypeError(f"Sparse input is not supported: {name} must be dense. Convert it with .toarray().")
     if isinstance(X, list | tuple | np.ma.MaskedArray):
         return read_values(X, name)
@@ -36,10 +39,10 @@ def read(X: Any, name: str = "X") -> Array:
     return read_values(X, name)
 
 
-def _is_sparse(X: Any) -> bool:
+def is_sparse(X: Any) -> bool:
     if is_torch(X):
         return str(X.layout) != "torch.strided"
-    return issparse(X) or hasattr(X, "todense")
+    return issparse(X) or is_instance(X, "cupyx.scipy.sparse", "spmatrix") or isinstance(X, Csr)
 
 
 def _real(X: Array, name: str) -> Array:

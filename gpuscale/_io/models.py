@@ -7,12 +7,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from .._arrays.core import Array, dtype_name, is_array, is_dask
-from .._arrays.transfer import Replicated
-from .._blocks.corpus import Corpus
-from .._inputs import read_matrix, read_weights
-from .._kernels.metrics import Metric
-from .._neighbors.base import NeighborsBase, check_width_for
+from .._arrays.core import Array, dtype_name
+from .._data import Dense, read_matrix
+from .._inputs import read_weights
+from .._neighbors.base import NeighborsBase
 from .._neighbors.classifiers import Classifier, KNeighborsClassifier, RadiusNeighborsClassifier
 from .._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
 from .._neighbors.supervised import Supervised
@@ -22,6 +20,7 @@ from .._ops.moments import Moments
 from .._scalers.affine import AffineScaler
 from .._scalers.base import Scaler
 from .._scalers.names import SCALERS
+from .._search.precomputed import corpus_of, metric_named
 from .._selection.estimators import KNeighborsClassifierCV, KNeighborsCV, KNeighborsRegressorCV
 
 _SEARCH = ("effective_metric_", "effective_metric_params_", "n_samples_fit_")
@@ -81,13 +80,6 @@ def parameters_of(model: Any) -> dict[str, Any]:
     return parameters
 
 
-def _held(table: Any) -> Array:
-    if is_dask(table):
-        raise TypeError("A model fitted on Dask arrays cannot be saved: that would gather them in one place.")
-    table = table.array if isinstance(table, Replicated) else table
-    return table if is_array(table) else np.asarray(table)
-
-
 def state_of(model: Any) -> dict[str, Any]:
     held = vars(model)  # a refit in another thread replaces this dict, and leaves it as it is
     state = {name.strip("_"): held[name] for name in _REQUIRED[type(model)] + _OPTIONAL if name in held}
@@ -95,10 +87,10 @@ def state_of(model: Any) -> dict[str, Any]:
         state["moments"] = held["_moments"]._asdict()
     if "_corpus" in held:
         rows, metric = held["_corpus"].rows, held["_corpus"].metric
-        state |= {"rows": _held(rows), "metric": metric.function or metric.name, "p": metric.p}
+        state |= {"rows": rows.to_save(), "metric": metric.saved_as, "p": metric.p}
     if "_targets" in held:
-        vote_weight = held["_shares"] and _held(held["_shares"])
-        state |= {"targets": _held(held["_targets"]), "sample_weight": vote_weight}
+        vote_weight = held["_shares"] and held["_shares"].to_save()
+        state |= {"targets": held["_targets"].to_save(), "sample_weight": vote_weight}
     return state
 
 
@@ -150,20 +142,19 @@ def _restore_scaler(model: Any, state: dict[str, Any]) -> None:
 def _restore_neighbors(model: Any, state: dict[str, Any]) -> None:
     rows = read_matrix(state["rows"], "load")
     _expect(rows, (model.n_samples_fit_, model.n_features_in_), "rows")
-    metric = Metric.named(state["metric"], state["p"])
-    check_width_for(metric, rows)
-    model._corpus = Corpus(rows, metric, copy=False)
+    metric = metric_named(state["metric"], state["p"])
+    model._corpus = corpus_of(rows, metric, copy=False)
     if not isinstance(model, Supervised):
         return
     targets, weights = state["targets"], state["sample_weight"]
-    model._shares = None if weights is None else Replicated(read_weights(weights, len(rows)))
+    model._shares = None if weights is None else Dense(read_weights(weights, rows.shape[0]))
     if isinstance(model, Classifier):
         sizes = list(map(len, model.classes_ if model.outputs_2d_ else [model.classes_]))
         model._class_counts = sizes
-        _expect(targets, (len(rows), len(sizes)), "targets", "int64")
+        _expect(targets, (rows.shape[0], len(sizes)), "targets", "int64")
         if targets.min() < 0 or (targets.max(axis=0) >= sizes).any():
             raise ValueError("a label is not among the classes")
-        model._targets = Replicated(targets)
+        model._targets = Dense(targets)
     else:
-        _expect(targets, (len(rows), max(state["target_shape"], default=1)), "targets", "float64")
+        _expect(targets, (rows.shape[0], max(state["target_shape"], default=1)), "targets", "float64")
         model._targets = encode_amounts(targets)

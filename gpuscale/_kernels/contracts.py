@@ -11,11 +11,14 @@ class KernelError(RuntimeError):
     """A kernel cannot be built for this device, or failed its check there. It has written nothing."""
 
 
+UNDERFLOW = 1e-300  # more than a sum of products can lose below the smallest normal float64
+
+
 def float64_error(n_terms: int) -> float:
     """Covers the rounding of an exact distance, and of a score in any order, relative to their terms' sizes.
 
-    A sum of n terms errs by at most n * 2**-53 of that. Eight times as much leaves room for several such sums,
-    and 32 terms more for the few operations around them.
+    A sum of n terms errs by at most n * 2**-53 of that. Eight times as much leaves room for several such
+    sums, and 32 terms more for the few operations around them.
     """
     return (n_terms + 32) * 2.0**-50
 
@@ -87,6 +90,7 @@ class Room(NamedTuple):
 
 
 ANY_ROOM = Room(2**56)
+WIDENING = 8  # a screen examines this many times as many rows at each further effort
 
 
 class Screen(Protocol):

@@ -53,10 +53,15 @@ class _Account:
 _accounts: defaultdict[Variant, _Account] = defaultdict(_Account)
 
 
+def pair_work(n_rows: int, n_features: int, metric: Metric, n_queries: int) -> float:
+    """The work of a portable search that screens every pair."""
+    return n_rows * (n_features + 8) * (_PACKING_A_ROW + n_queries * _PAIR_BY_GEOMETRY[metric.geometry])
+
+
 def search_work(X: Array, metric: Metric, n_queries: int) -> float:
     """The work of a portable search."""
     n_rows, n_features = X.shape
-    work = n_rows * (n_features + 8) * (_PACKING_A_ROW + n_queries * _PAIR_BY_GEOMETRY[metric.geometry])
+    work = pair_work(n_rows, n_features, metric, n_queries)
     if not tree.suits(X, metric):
         return work
     # A tree's time depends on the data. If it is much more than this, the clock will show that.

@@ -11,26 +11,19 @@ from joblib import cpu_count
 from sklearn.neighbors._base import NeighborsBase as SklearnNeighbors
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._arrays.core import FLOATS, Array, dtype_name, is_array
-from .._arrays.transfer import to_host
-from .._blocks.corpus import Corpus
-from .._blocks.tasks import Task
+from .._arrays.core import FLOATS, Array, dtype_name
 from .._config import config_context
+from .._data import Storage, read_matrix
 from .._estimator import Estimator
-from .._inputs import read_matrix
 from .._kernels.metrics import NAMES, Metric
+from .._search.corpus import Corpus
+from .._search.precomputed import Given, corpus_of, metric_named
+from .._search.tasks import Task
 
 MetricName: TypeAlias = str | Callable[[Any, Any], float]
 
 
-def check_width_for(metric: Metric, data: Array) -> None:
-    if metric.name == "haversine" and data.shape[1] != 2:
-        raise ValueError(
-            f"The haversine metric takes 2 features, latitude and longitude in radians, not {data.shape[1]}."
-        )
-
-
-def distance_dtype(*arrays: Array) -> str | None:
+def distance_dtype(*arrays: Storage) -> str | None:
     """The widest float among the inputs, at least float32. None, for the default float, if there is none."""
     floats = {dtype_name(array.dtype) for array in arrays}.intersection(FLOATS)
     return "float64" if "float64" in floats else "float32" if floats else None
@@ -55,12 +48,13 @@ class NeighborsBase(Estimator):
     metric_params: dict[str, Any] | None
     n_jobs: int | None
     copy: bool
+    _corpus: Corpus
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
         "leaf_size": [Interval(Integral, 1, None, closed="left")],
         "p": [Interval(Real, 0, None, closed="right"), None],
-        "metric": [StrOptions(set(NAMES)), callable],
+        "metric": [StrOptions({*NAMES, Given.name}), callable],
         "metric_params": [dict, None],
         "n_jobs": [Integral, None],
         "copy": ["boolean"],
@@ -75,7 +69,7 @@ class NeighborsBase(Estimator):
         if not self.__sklearn_is_fitted__():
             raise self._not_fitted()
         rows = self._corpus.rows
-        return to_host(rows) if is_array(rows) else rows
+        return rows.to_save() if rows.in_memory else rows.held
 
     def _set_parameters(self, arguments: dict[str, Any]) -> None:
         """Stores the arguments of `__init__`, whose signature is what scikit-learn reads."""
@@ -97,9 +91,9 @@ class NeighborsBase(Estimator):
                 f"metric_params {unknown} are not supported for {self.metric!r}. "
                 "To weight features, multiply the columns by w ** (1 / p) first."
             )
-        return Metric.named(self.metric, p)
+        return metric_named(self.metric, p)
 
-    def _read_rows(self, X: Any) -> Array:
+    def _read_rows(self, X: Any) -> Storage:
         self._validate_params()
         if isinstance(X, NeighborsBase) and X.__sklearn_is_fitted__():
             X = X._corpus.original
@@ -109,30 +103,24 @@ class NeighborsBase(Estimator):
             X = X.get_arrays()[0]
         return read_matrix(X, type(self).__name__)
 
-    def _fit_rows(self, X: Any, data: Array) -> None:
+    def _fit_rows(self, X: Any, data: Storage) -> None:
         """Takes in `data`, which was read from X. It is called on a snapshot."""
         metric = self._resolve_metric()
-        check_width_for(metric, data)
         self._record_columns(X, data.shape[1])
         with limit_threads(self.n_jobs):
-            self._corpus = Corpus(data, metric, self.copy)
+            self._corpus = corpus_of(data, metric, self.copy)
+            self._corpus.check_fit()
             self._corpus.prepare()
-        if metric.name == "precomputed" and data.shape[0] != data.shape[1]:
-            raise ValueError(
-                f"Precomputed matrix must be square. Input is a {data.shape[0]}x{data.shape[1]} matrix."
-            )
         self.n_samples_fit_ = data.shape[0]
         self.effective_metric_ = metric.name if self.metric in ("minkowski", "p") else self.metric
         self.effective_metric_params_ = {
             name: value for name, value in (self.metric_params or {}).items() if name != "p"
-        }
-        if metric.name == "minkowski":
-            self.effective_metric_params_ |= {"p": metric.p, "w": None}
+        } | metric.effective_parameters
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_corpus" in self.__dict__
 
-    def _read_queries(self, X: Any) -> Array | None:
+    def _read_queries(self, X: Any) -> Storage | None:
         if not self.__sklearn_is_fitted__():
             raise self._not_fitted()
         if (self.n_samples_fit_, self.n_features_in_) != self._corpus.shape:
@@ -147,12 +135,12 @@ class NeighborsBase(Estimator):
         self._check_width(queries.shape[1], self.n_features_in_)
         return queries
 
-    def _run(self, queries: Array | None, task: Task) -> list[Array]:
+    def _run(self, queries: Storage | None, task: Task) -> list[Array]:
         with limit_threads(self.n_jobs):
             return self._corpus.search(queries, task)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = False
-        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == Given.name
         return tags

@@ -15,8 +15,9 @@ from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, namespace
 from .._arrays.functions import take_rows
 from .._arrays.transfer import Replicated, move, to_host
 from .._arrays.workspace import Workspace
-from .._blocks.tasks import Batch
+from .._data import Storage, on_host
 from .._ops import voting
+from .._search.tasks import Batch
 from .base import MetricName
 from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally, Weights
 from .targets import are_objects, encode_labels
@@ -229,12 +230,12 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised, neighbors.RadiusNe
         classes = encoded["classes_"] if encoded["outputs_2d_"] else [encoded["classes_"]]
         return encoded | {"outlier_label_": self._outlier_labels(classes, encoded["_targets"])}
 
-    def _outlier_labels(self, classes: list[Array], table: Replicated | Array) -> list[Any] | None:
+    def _outlier_labels(self, classes: list[Array], table: Storage) -> list[Any] | None:
         wanted = self.outlier_label
         if wanted is None:
             return None
         if isinstance(wanted, str) and wanted == "most_frequent":
-            codes = to_host(table.array) if isinstance(table, Replicated) else table
+            codes = on_host(table.held)
             counts = (
                 np.bincount(codes[:, output], minlength=len(known)) for output, known in enumerate(classes)
             )

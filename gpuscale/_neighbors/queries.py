@@ -1,6 +1,5 @@
 """Asking a fitted model for neighbours, as arrays or as a graph."""
 
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
@@ -11,13 +10,15 @@ import scipy.sparse
 import sklearn
 from sklearn.utils._param_validation import Interval
 
-from .._arrays.core import Array, is_dask
+from .._arrays.core import Array
 from .._arrays.transfer import to_host
-from .._blocks.corpus import Corpus
-from .._blocks.tasks import Batch, Listing, Task, Values
+from .._data import Storage, all_on_host, on_host
 from .._inputs import read_host
-from .._ops.requests import Nearest, Within
-from .base import MetricName, NeighborsBase, distance_dtype, limit_threads
+from .._kernels.metrics import Metric
+from .._search.corpus import Corpus
+from .._search.requests import Nearest, Within
+from .._search.tasks import Batch, Listing, Task, Values
+from .base import NeighborsBase, distance_dtype, limit_threads
 
 
 def checked_k(k: object) -> int:
@@ -28,7 +29,7 @@ def checked_k(k: object) -> int:
     return int(k)
 
 
-def nearest_request(k: object, n_rows: int, queries: Array | None) -> Nearest:
+def nearest_request(k: object, n_rows: int, queries: Storage | None) -> Nearest:
     count = checked_k(k)
     if count > n_rows - (queries is None):
         raise ValueError(
@@ -38,35 +39,22 @@ def nearest_request(k: object, n_rows: int, queries: Array | None) -> Nearest:
     return Nearest(count)
 
 
-def _export(largest_first: bool, dtype: str | None, with_distances: bool, batch: Batch) -> list[Array]:
+def _export(metric: Metric, dtype: str | None, with_distances: bool, batch: Batch) -> list[Array]:
     """[distances], rows."""
     space, found = batch.space, batch.found
     if not with_distances:
         return [space.export(found.rows)]
-    distances = 0.0 - found.distances if largest_first else found.distances
+    distances = metric.shown(found.distances)
     return [space.export(distances, dtype or space.default_float), space.export(found.rows)]
 
 
-def listing(corpus: Corpus, queries: Array | None, request: Nearest, with_distances: bool) -> Task:
+def listing(corpus: Corpus, queries: Storage | None, request: Nearest, with_distances: bool) -> Task:
     """The task of returning the neighbours themselves."""
     dtype = distance_dtype(corpus.rows, corpus.rows if queries is None else queries)
-    finish = partial(_export, corpus.metric.name == "inner_product", dtype, with_distances)
+    finish = partial(_export, corpus.metric, dtype, with_distances)
     return Task(
         request, finish, output_bytes=request.k * (8 + with_distances * (4 if dtype == "float32" else 8))
     )
-
-
-def all_on_host(arrays: Sequence[Array]) -> list[Array]:
-    """As NumPy. Lazy arrays are computed together, so that they share their search."""
-    if is_dask(arrays[0]):
-        import dask
-
-        arrays = dask.compute(*arrays)
-    return list(map(to_host, arrays))
-
-
-def on_host(array: Array) -> Array:
-    return all_on_host([array])[0]
 
 
 def _wants_distances(mode: str) -> bool:
@@ -92,7 +80,7 @@ class KNeighborsQueries(NeighborsBase):
         "n_neighbors": [Interval(Integral, 1, None, closed="left"), None],
     }
 
-    def _request(self, queries: Array | None, k: int | None = None) -> Nearest:
+    def _request(self, queries: Storage | None, k: int | None = None) -> Nearest:
         return nearest_request(self.n_neighbors if k is None else k, self.n_samples_fit_, queries)
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
@@ -121,8 +109,8 @@ class KNeighborsQueries(NeighborsBase):
         return _graph(offsets, rows.ravel(), distances.ravel(), model.n_samples_fit_)
 
 
-def _check_radius(radius: object, metric: MetricName) -> None:
-    lowest = -np.inf if metric == "inner_product" else 0
+def _check_radius(radius: object, metric: Metric) -> None:
+    lowest = -np.inf if metric.largest_first else 0
     if not (isinstance(radius, Real) and float(radius) >= lowest):
         raise ValueError(f"The 'radius' parameter must be a number of at least {lowest}, not {radius!r}.")
 
@@ -135,24 +123,23 @@ class RadiusQueries(NeighborsBase):
         "radius": [Interval(Real, -np.inf, np.inf, closed="both"), None],
     }
 
-    def _read_rows(self, X: Any) -> Array:
-        data = super()._read_rows(X)
-        _check_radius(self.radius or 0, self.metric)
-        return data
+    def _resolve_metric(self) -> Metric:
+        metric = super()._resolve_metric()
+        _check_radius(self.radius or 0, metric)
+        return metric
 
-    def _within(self, queries: Array | None, radius: Any = None, by_distance: bool = False) -> Within:
-        metric = self._corpus.metric.name
-        sign = -1.0 if metric == "inner_product" else 1.0
+    def _within(self, queries: Storage | None, radius: Any = None, by_distance: bool = False) -> Within:
+        metric = self._corpus.metric
         if radius is None or np.isscalar(radius):
             radius = self.radius if radius is None else radius
             _check_radius(radius, metric)
-            return Within(float(radius) * sign, by_distance)
+            return Within(metric.shown(float(radius)), by_distance)
         radii = read_host(radius, "radius")
         count = self.n_samples_fit_ if queries is None else queries.shape[0]
         if radii.size != 1 and radii.shape != (count,):
             raise ValueError(f"radius must be one number, or one for each of {count} queries.")
         _check_radius(radii.min(), metric)
-        return Within(np.broadcast_to(radii.ravel() * sign, count), by_distance)
+        return Within(np.broadcast_to(metric.shown(radii.ravel()), count), by_distance)
 
     def _list_within(
         self, X: Any, radius: Any, by_distance: bool, values: Values, for_graph: bool = False

@@ -10,9 +10,10 @@ from sklearn import neighbors
 from sklearn.metrics import r2_score
 
 from .._arrays.core import Array, namespace
-from .._blocks.tasks import Batch
+from .._data import storage_of
 from .._inputs import read
 from .._ops import voting
+from .._search.tasks import Batch
 from .base import MetricName, distance_dtype
 from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally, Weights
 from .targets import encode_amounts
@@ -44,7 +45,7 @@ class Regressor(Supervised):
         y = read(y, "y")
         return {
             "_targets": encode_amounts(y),
-            "_target_dtype": distance_dtype(y),
+            "_target_dtype": distance_dtype(storage_of(y)),
             "_target_shape": list(y.shape[1:]),
         }
 

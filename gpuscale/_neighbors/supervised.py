@@ -10,14 +10,16 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.core import Array, cast, namespace
 from .._arrays.memory import join
-from .._arrays.transfer import Replicated, move, to_host
-from .._blocks.tasks import Batch, Crowd, Task
-from .._inputs import read, read_weights
+from .._arrays.transfer import move, to_host
+from .._data import Dense, Storage, all_on_host, on_host
+from .._inputs import as_labels, read, read_weights
+from .._kernels.metrics import Metric
 from .._ops import voting
-from .._ops.requests import Nearest, Request
-from .base import MetricName, NeighborsBase
-from .queries import KNeighborsQueries, RadiusQueries, all_on_host, on_host, split
-from .targets import as_labels, check_shape
+from .._search.requests import Nearest, Request
+from .._search.tasks import Batch, Crowd, Task
+from .base import NeighborsBase
+from .queries import KNeighborsQueries, RadiusQueries, split
+from .targets import check_shape
 
 Weights: TypeAlias = str | Callable[[Any], Any] | None
 # From a batch, its tallies and, for a radius, the mask of queries with no vote, to the caller's arrays.
@@ -125,22 +127,27 @@ def _checked(weights: Array, distances: Array) -> Array:
     return weights
 
 
-def check_rule(rule: Weights, metric: MetricName) -> None:
+def check_rule(rule: Weights, metric: Metric) -> None:
     if not callable(rule) and rule not in (None, "uniform", "distance", "softmax"):
         raise ValueError(f"weights must be 'uniform', 'distance', 'softmax' or a function, not {rule!r}.")
-    if rule == "distance" and metric == "inner_product":
-        raise ValueError("weights='distance' needs a distance, which inner_product is not. Use 'softmax'.")
+    if rule == "distance" and metric.largest_first:
+        raise ValueError(f"weights='distance' needs a distance, which {metric.name} is not. Use 'softmax'.")
 
 
 class Supervised(NeighborsBase):
     weights: Weights
     temperature: float
-    _targets: Replicated | Array
+    _targets: Storage
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "weights": [StrOptions({"uniform", "distance", "softmax"}), callable, None],
         "temperature": [Interval(Real, 0, None, closed="neither")],
     }
+
+    def _resolve_metric(self) -> Metric:
+        metric = super()._resolve_metric()
+        check_rule(self.weights, metric)
+        return metric
 
     def _encode(self, y: Array) -> dict[str, Any]:
         """The attributes that hold the targets."""
@@ -153,7 +160,7 @@ class Supervised(NeighborsBase):
     def _score(self, y: Array, predicted: Array, sample_weight: Array | None) -> float:
         raise NotImplementedError
 
-    def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
+    def _request_for(self, queries: Storage | None, ks: Sequence[int | None]) -> Request:
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, vote_weight: Any = None) -> Self:
@@ -166,21 +173,18 @@ class Supervised(NeighborsBase):
         data = model._read_rows(X)
         if y is None:
             raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
-        check_rule(model.weights, model.metric)
         y = as_labels(y)
         check_shape(y, data.shape[0])
         model.__dict__.update(model._encode(y))
         model._shares = (
-            None
-            if vote_weight is None
-            else Replicated(read_weights(vote_weight, data.shape[0], "vote_weight"))
+            None if vote_weight is None else Dense(read_weights(vote_weight, data.shape[0], "vote_weight"))
         )
         model._fit_rows(X, data)
         return self._become(model)
 
     def _predict(
         self,
-        queries: Array | None,
+        queries: Storage | None,
         variants: Sequence[tuple[int | None, Weights]],
         tally: Tally,
         present: Present,
@@ -189,13 +193,11 @@ class Supervised(NeighborsBase):
     ) -> list[Array]:
         """`width` is the numbers returned for each query and variant, and `scratch` those held meanwhile."""
         for _, rule in variants:
-            check_rule(rule, self._corpus.metric.name)
+            check_rule(rule, self._corpus.metric)
         if not (isinstance(self.temperature, Real) and 0 < self.temperature < np.inf):
             raise ValueError(f"temperature must be a finite number above 0, not {self.temperature!r}.")
         request = self._request_for(queries, [k for k, _ in variants])
-        finish = Prediction(
-            variants, self.temperature, self._corpus.metric.name == "inner_product", tally, present
-        )
+        finish = Prediction(variants, self.temperature, self._corpus.metric.largest_first, tally, present)
         tables = [self._targets] if self._shares is None else [self._targets, self._shares]
         # A function is promised all of a query's distances at once.
         of_crowd = None if any(callable(rule) for _, rule in variants) else finish.of_crowd
@@ -239,7 +241,7 @@ class KNeighborsSupervised(Supervised, KNeighborsQueries):
     ) -> None:
         self._set_parameters(locals())
 
-    def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
+    def _request_for(self, queries: Storage | None, ks: Sequence[int | None]) -> Request:
         return Nearest(max(self._request(queries, k).k for k in ks))
 
     def score_by_k(
@@ -258,5 +260,5 @@ class RadiusSupervised(Supervised, RadiusQueries):
         RadiusQueries._parameter_constraints | Supervised._parameter_constraints
     )
 
-    def _request_for(self, queries: Array | None, ks: Sequence[int | None]) -> Request:
+    def _request_for(self, queries: Storage | None, ks: Sequence[int | None]) -> Request:
         return self._within(queries)

@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from .._arrays.core import Array, is_array, torch_is_compiling
-from .._inputs import is_frame, read, read_host
+from .._data import Storage, read_data
+from .._inputs import is_frame, read_host
 from .._ops import moments
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
@@ -50,7 +51,7 @@ class AffineScaler(Scaler):
     def _recipe(self) -> Recipe:
         raise NotImplementedError
 
-    def _learn(self, X: Any, data: Array) -> None:
+    def _learn(self, X: Any, data: Storage) -> None:
         """Sets the statistics of `data`, which was read from X."""
         raise NotImplementedError
 
@@ -152,7 +153,7 @@ class IncrementalScaler(AffineScaler):
         self._publish(moments)
         return self
 
-    def _learn(self, X: Any, data: Array) -> None:
+    def _learn(self, X: Any, data: Storage) -> None:
         self._adopt(self._measure(X, data))
 
     def _summary(self) -> Moments:
@@ -165,7 +166,7 @@ class IncrementalScaler(AffineScaler):
     def _fit(self, X: Any, sample_weight: Any, resume: bool) -> Self:
         draft = self._snapshot()
         draft._check_parameters()
-        data = read(X)
+        data = read_data(X)
         if resume and draft.__sklearn_is_fitted__():
             draft._check_names(X)
             draft._check_width(data.shape[draft._axis(data)], len(draft._summary().weight))
@@ -226,7 +227,7 @@ class IncrementalScaler(AffineScaler):
 
 def _shape(X: Any) -> tuple[int, ...]:
     """The shape that X will be read with. That of a list or a series shows only once it is read."""
-    return tuple(X.shape if is_array(X) or is_frame(X) else read(X).shape)
+    return tuple(X.shape if is_array(X) or is_frame(X) else read_data(X).shape)
 
 
 def _length(batches: Iterable[Any]) -> int | None:

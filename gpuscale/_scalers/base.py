@@ -14,20 +14,14 @@ from .._arrays.core import (
     Array,
     dtype_in,
     dtype_name,
-    float_dtype,
     held_as,
-    is_array,
-    is_dask,
-    is_mutable,
     is_traced,
     namespace,
-    place,
 )
-from .._arrays.transfer import to_host
-from .._blocks import reduce
-from .._blocks.transform import Step, transform
+from .._data import Dense, Step, Storage, on_host, read_data
 from .._estimator import Estimator, describe_column
-from .._inputs import as_table, check_not_empty, column_labels, is_store, read, read_weights, wrong_dimensions
+from .._inputs import as_table, check_not_empty, column_labels, read_weights, wrong_dimensions
+from .._ops import summaries
 from .._ops.moments import Moments
 from .constant import spare_integers
 
@@ -61,7 +55,7 @@ class _Transform:
                 "set_output asks for a frame, which needs a matrix with a column for each feature. "
                 "Call set_output(transform='default') on this scaler."
             )
-        scaled = to_host(scaled.compute() if is_dask(scaled) else scaled)
+        scaled = on_host(scaled)
         scaled = scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
         namer = self._snapshot()
         if not hasattr(namer, "n_features_in_"):  # it takes any columns, and passes their names on
@@ -102,7 +96,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         if self.dtype is not None:
             _float_name(self.dtype)
 
-    def _axis(self, data: Array) -> int:
+    def _axis(self, data: Storage) -> int:
         ndim = len(data.shape)
         if ndim < 2:
             raise wrong_dimensions(data)
@@ -112,12 +106,12 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
             )
         return self.feature_axis % ndim
 
-    def _measure(self, X: Any, data: Array, sample_weight: Any = None) -> Moments:
+    def _measure(self, X: Any, data: Storage, sample_weight: Any = None) -> Moments:
         """The statistics of `data`, which was read from X."""
         axis = self._axis(data)
         check_not_empty(data, axis, self._title)
         weights = None if sample_weight is None else read_weights(sample_weight, data.shape[axis == 0])
-        moments = reduce.measure(data, axis, weights)
+        moments = summaries.measure(data, axis, weights)
         infinite = (moments.low == -np.inf) | (moments.high == np.inf)
         if infinite.any():
             raise ValueError(
@@ -131,17 +125,22 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
         width = self._expected_width()
         traced = type(X) is not np.ndarray and is_traced(X)
-        data = X if traced else read(X)
+        data = Dense(X) if traced else read_data(X)
         if not traced and (not inverse or column_labels(X, self.feature_axis)):
             self._check_names(X)
         if len(data.shape) == 1 and (traced or width == 1 or (width is None and self._maps_any_vector())):
             # A target, or under vmap one sample.
             as_rows = (slice(None), None) if width == 1 else (None, slice(None))
-            data = data if is_array(data) or traced or is_dask(data) else np.asarray(data)
             if out is not None:
-                _check_out(out, data)
+                data.check_out(out)
             result = self._map_array(
-                data[as_rows], 1, width, inverse, traced, copy, None if out is None else out[as_rows]
+                data.as_matrix(as_rows),
+                1,
+                width,
+                inverse,
+                traced,
+                copy,
+                None if out is None else out[as_rows],
             )
             return out if out is not None else result[:, 0] if width == 1 else result[0, :]
         return self._map_array(data, self._axis(data), width, inverse, traced, copy, out)
@@ -151,7 +150,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     def _map_array(
         self,
-        data: Array,
+        data: Storage,
         axis: int,
         width: int | None,
         inverse: bool,
@@ -166,15 +165,15 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
                 raise ValueError("out= cannot be used on an array that is traced or needs gradients.")
             if dtype_name(data.dtype).startswith("complex"):
                 raise ValueError("Complex data not supported.")
-            return self._trace(data, inverse, axis, self._output_dtype(data, inverse, None))
+            return self._trace(data.held, inverse, axis, self._output_dtype(data, inverse, None))
         if out is not None:
-            _check_out(out, data)
+            data.check_out(out)
         dtype = self._output_dtype(data, inverse, out)
-        if out is None and not (self.copy if copy is None else copy) and _can_overwrite(data, dtype):
-            out = data
-        return transform(data, self._step(inverse, dtype), axis, dtype, out)
+        if out is None and not (self.copy if copy is None else copy):
+            out = data.as_out(dtype)
+        return data.map(self._step(inverse, dtype), axis, dtype, out)
 
-    def _output_dtype(self, data: Array, inverse: bool, out: Array | None) -> str:
+    def _output_dtype(self, data: Storage, inverse: bool, out: Array | None) -> str:
         if out is not None:
             name = _float_name(out.dtype)
             if not inverse and self.dtype is not None and name != _float_name(self.dtype):
@@ -183,12 +182,11 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
                 )
             return name
         if self.dtype is None:
-            return float_dtype(data)
+            return data.float_dtype
         if inverse:  # raw values may not fit the 16 bits that were chosen for scaled ones
-            return "float64" if float_dtype(data) == "float64" else "float32"
+            return "float64" if data.float_dtype == "float64" else "float32"
         name = _float_name(self.dtype)
-        in_memory = is_traced(data) or is_array(data)
-        if in_memory and (dtype_in(namespace(data), name) is None or held_as(name, data) != name):
+        if dtype_in(namespace(data.anchor), name) is None or held_as(name, data.anchor) != name:
             raise ValueError(f"dtype={name} is not available for this kind of array on its device.")
         return name
 
@@ -221,17 +219,3 @@ def _float_name(dtype: Any) -> str:
     if name not in FLOATS:
         raise ValueError(f"The output's dtype must be one of {', '.join(FLOATS)}, not {name}.")
     return name
-
-
-def _can_overwrite(data: Array, dtype: str) -> bool:
-    return is_array(data) and dtype_name(data.dtype) == dtype and is_mutable(data)
-
-
-def _check_out(out: Array, data: Array) -> None:
-    if not (is_array(out) or is_store(out)) or not is_mutable(out) or is_traced(out):
-        raise ValueError("out must be an array or a store that can be written to.")
-    if tuple(out.shape) != tuple(data.shape):
-        raise ValueError(f"out has shape {tuple(out.shape)}, but X has shape {tuple(data.shape)}.")
-    places = [place(each) if is_array(each) else "numpy" for each in (out, data)]
-    if places[0] != places[1]:
-        raise ValueError(f"out must be of the same kind and on the same device as X, but they are {places}.")

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.core import Array, is_torch, torch_is_recording
-from .._blocks.transform import Step
+from .. import _config
+from .._arrays.core import Array, dtype_name, is_cupy, is_torch, torch_is_recording
+from .._data import Step
+from .._data.dense import map_array
+from .._inputs import read
 from .._kernels.contracts import Affine
 from .._ops.scaling import Recipe, apply_affine, trace_affine
 from .base import Scaler
-
-_SMALL = 2**12
-_PLAIN = {np.dtype(name): name for name in ("float32", "float64")}
 
 
 class FixedMap(Scaler):
@@ -24,6 +24,7 @@ class FixedMap(Scaler):
         self.title, self.recipe, self.width = title, recipe, width
         self.feature_axis, self.dtype, self.copy = feature_axis, dtype, copy
         self.mappings: dict[tuple[bool, str], Affine] = {}  # each keeps its copies on the devices
+        self._routes: dict[object, tuple[Step, int, str]] = {}  # the step, axis and dtype for each kind
 
     @property
     def _title(self) -> str:
@@ -36,13 +37,24 @@ class FixedMap(Scaler):
         return True
 
     def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
-        """Skips the checks that a plain batch is seen to pass, which take as long as scaling it."""
-        if type(X) is np.ndarray and out is None and copy is None and 0 < X.size < _SMALL:
-            dtype = _PLAIN.get(X.dtype)
-            usual = self.copy and self.dtype is None and self.feature_axis == -1
-            if usual and dtype and X.shape[1:] == (self.width,) and "feature_names_in_" not in self.__dict__:
-                return apply_affine(X, 1, dtype, None, self._mapping(inverse, dtype))
-        return super()._map(X, inverse, copy, out)
+        """A plain array of a kind that has passed the checks skips them: they take as long as scaling it."""
+        if not (out is None and copy is None and (type(X) is np.ndarray or is_cupy(X))):
+            return super()._map(X, inverse, copy, out)
+        route = self._routes.get(kind := (type(X), X.dtype, X.shape[1:], inverse))
+        if route is not None and X.size and _config.current().offload is None:
+            return map_array(*route, X)
+        scaled = super()._map(X, inverse, copy, out)
+        # Its length, and a warning about names, must play no part in the checks.
+        if (
+            X.ndim == 2
+            and self.copy
+            and self.feature_axis in (1, -1)
+            and "feature_names_in_" not in self.__dict__
+            and read(X) is X
+        ):
+            dtype = dtype_name(scaled.dtype)
+            self._routes[kind] = self._step(inverse, dtype), 1, dtype
+        return scaled
 
     def _mapping(self, inverse: bool, dtype: str) -> Affine:
         key = (inverse, dtype)

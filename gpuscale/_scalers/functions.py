@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
-from .._arrays.core import Array, float_dtype, is_array, is_traced
+from .._arrays.core import Array, is_traced
 from .._arrays.memory import join, spans, tile_size
 from .._arrays.workspace import Workspace
-from .._inputs import is_store, read, wrong_dimensions
+from .._data import Dense, Storage, read_data
+from .._inputs import wrong_dimensions
 from .._kernels.portable.norms import lengths
 from .affine import AffineScaler
 from .constant import or_one
@@ -18,7 +17,7 @@ from .robust import RobustScaler
 from .standard import StandardScaler
 
 
-def _feature_axis(data: Array, axis: int, feature_axis: int | None, of_matrix: int) -> int:
+def _feature_axis(data: Storage, axis: int, feature_axis: int | None, of_matrix: int) -> int:
     """scikit-learn's `axis` speaks of a matrix. `feature_axis`, if given, takes its place for any array."""
     if feature_axis is not None:
         return feature_axis
@@ -30,14 +29,14 @@ def _feature_axis(data: Array, axis: int, feature_axis: int | None, of_matrix: i
 
 
 def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) -> Array:
-    data = read(X)
+    data = read_data(X)
     is_vector = len(data.shape) == 1 and axis == 0
     if is_vector:
-        data, feature_axis = (np.asarray(data) if is_store(data) else data)[:, None], None
+        data, feature_axis = data.as_matrix((slice(None), None)), None
     scaler.feature_axis = _feature_axis(data, axis, feature_axis, 1 - axis)
     scaler._check_parameters()
     scaler._learn(X, data)
-    scaled = scaler._fix()._map(data, False, None, None)
+    scaled = scaler._fix()._map(data.held, False, None, None)
     return scaled[:, 0] if is_vector else scaled
 
 
@@ -119,23 +118,23 @@ def normalize(
 
     For a matrix, `return_norm` also returns what each was divided by: its norm, or 1 where that is 0.
     """
-    data = X if is_traced(X) else read(X)
+    data = Dense(X) if is_traced(X) else read_data(X)
     normalizer = Normalizer(
         norm, copy=copy, feature_axis=_feature_axis(data, axis, feature_axis, axis), dtype=dtype
     )
     if not return_norm:
-        return normalizer._map(data, False, None, None)
+        return normalizer._map(data.held, False, None, None)
     if len(data.shape) != 2:
         raise wrong_dimensions(data)
     normalizer._check_parameters()
     divisors = _divisors(data, norm, normalizer._axis(data))  # before copy=False overwrites the data
-    return normalizer._map(data, False, None, None), divisors
+    return normalizer._map(data.held, False, None, None), divisors
 
 
-def _divisors(data: Array, norm: str, axis: int) -> Array:
-    with Workspace(data if is_array(data) else np.asarray(data)) as space:
+def _divisors(data: Storage, norm: str, axis: int) -> Array:
+    with Workspace(data.whole()) as space:
         rows = space.array if axis == 1 else space.array.T
         step = tile_size(rows, bytes_each=48) // max(1, rows.shape[1])
         found = join([lengths(rows[span, :], norm) for span in spans(rows.shape[0], step)])
-        dtype = float_dtype(data)
+        dtype = data.float_dtype
         return space.export(or_one(found), dtype if dtype == "float64" else "float32")

@@ -7,8 +7,7 @@ from sklearn import preprocessing
 from sklearn.utils._param_validation import StrOptions
 
 from .._arrays.core import Array, torch_is_compiling
-from .._blocks.transform import Step
-from .._inputs import read
+from .._data import Step, read_data
 from .._ops.scaling import apply_norm, trace_norm
 from .base import Scaler
 
@@ -51,7 +50,7 @@ class Normalizer(Scaler, preprocessing.Normalizer):
         """Check X and remember its columns."""
         draft = self._snapshot()
         draft._check_parameters()
-        draft._record_columns(X, len(draft._measure(X, read(X)).weight))
+        draft._record_columns(X, len(draft._measure(X, read_data(X)).weight))
         return self._become(draft)
 
     def _expected_width(self) -> int | None:

@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn import preprocessing
 
-from .._arrays.core import Array
-from .._blocks.quantiles import exact_quantiles
-from .._inputs import read
+from .._data import Storage, read_data
 from .._ops.scaling import Recipe
+from .._ops.summaries import exact_quantiles
 from .base import Scaler
 from .constant import is_constant, spare_integers
 from .outliers import CentringScaler
@@ -88,12 +87,12 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
         """Find each feature's exact median and quantiles in X, skipping NaN."""
         draft = self._snapshot()
         draft._check_parameters()
-        data = read(X)
+        data = read_data(X)
         draft._learn(X, data)
         draft._record_columns(X, data.shape[draft._axis(data)])
         return self._become(draft)
 
-    def _learn(self, X: Any, data: Array) -> None:
+    def _learn(self, X: Any, data: Storage) -> None:
         moments, axis = self._measure(X, data), self._axis(data)
         first, last = (end / 100 for end in self.quantile_range)
         low, median, high = exact_quantiles(data, axis, [first, 0.5, last], moments)

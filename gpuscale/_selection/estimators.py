@@ -13,19 +13,13 @@ from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedGroupKFol
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from .._arrays.core import Array, is_dask
-from .._arrays.functions import take_rows
-from .._arrays.transfer import move
-from .._arrays.workspace import Workspace
-from .._blocks import streams
+from .._arrays.core import Array
+from .._data import Storage, on_host, read_matrix, storage_of
 from .._estimator import Estimator
-from .._inputs import is_store, read_matrix, read_weights
-from .._neighbors.base import check_width_for
+from .._inputs import as_labels, read_weights
 from .._neighbors.classifiers import KNeighborsClassifier
-from .._neighbors.queries import on_host
 from .._neighbors.regressors import KNeighborsRegressor
-from .._neighbors.supervised import check_rule
-from .._neighbors.targets import are_objects, as_labels, check_shape, numbered
+from .._neighbors.targets import are_objects, check_shape, numbered
 from .._progress import Progress
 from .._scalers.base import Scaler
 from .._scalers.names import fresh_scaler
@@ -49,13 +43,6 @@ def _options(values: Any, name: str) -> list[Any]:
     if not options:
         raise ValueError(f"{name} is empty, so there is nothing to try.")
     return options
-
-
-def _rows(data: Array, numbers: Array) -> Array:
-    if is_dask(data):
-        return data[numbers]
-    with Workspace(data) as space:
-        return space.export(take_rows(space.array, move(numbers, space.array)))
 
 
 class KNeighborsCV(MultiOutputMixin, Estimator):
@@ -113,7 +100,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
             raise ValueError("cv must give at least one fold, with rows both to train on and to test.")
         return folds
 
-    def _grid(self, data: Array, smallest_fold: int) -> _Grid:
+    def _grid(self, data: Storage, smallest_fold: int) -> _Grid:
         default = range(1, min(_DEFAULT_LARGEST_K, smallest_fold) + 1)
         grid = _Grid(
             _options(self.metrics, "metrics"),
@@ -133,8 +120,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         for metric, rule in product(grid.metric, grid.weights):
             model = self._new_model(metric=metric, weights=rule)
             model._validate_params()
-            check_rule(rule, metric)
-            check_width_for(model._resolve_metric(), data)
+            model._resolve_metric().check_width(data.shape[1])
         for scaler in map(fresh_scaler, grid.scaler):
             if isinstance(scaler, Scaler):
                 scaler._check_parameters()
@@ -150,7 +136,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score every candidate on every fold, then fit the best on all of X."""
         data = read_matrix(X, type(self).__name__)
-        data = streams.load(data, (slice(None), slice(None))) if is_store(data) else data
+        data = data if data.is_lazy else storage_of(data.whole())
         if y is None:
             raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
         targets = on_host(as_labels(y))
@@ -173,14 +159,16 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         fitted.best_index_, fitted.best_estimator_ = best, winner
         return self._become(fitted)
 
-    def _cross_validate(self, data: Array, y: Array, folds: Sequence[Any], grid: _Grid, scorer: Any) -> Array:
+    def _cross_validate(
+        self, data: Storage, y: Array, folds: Sequence[Any], grid: _Grid, scorer: Any
+    ) -> Array:
         """Scores, fit times and score times, with an axis for each of the grid's and one for the folds."""
         measured = np.empty((3, *map(len, grid), len(folds)))
         variants = list(product(grid.n_neighbors, grid.weights))
         with Progress(len(folds) * len(grid.scaler) * len(grid.metric), "searches") as progress:
             for (fold, (train, test)), (s, example) in product(enumerate(folds), enumerate(grid.scaler)):
                 started = time.perf_counter()
-                fitted, held_out = _rows(data, train), _rows(data, test)
+                fitted, held_out = data.take(train), data.take(test)
                 if (scaler := fresh_scaler(example)) is not None:
                     fitted, held_out = scaler.fit_transform(fitted, y[train]), scaler.transform(held_out)
                 for m, metric in enumerate(grid.metric):

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.metaestimators import available_if
 
 from .._arrays.core import Array
-from .._neighbors.queries import all_on_host
+from .._data import all_on_host
 from .._neighbors.supervised import Weights
 from .._neighbors.targets import are_objects, numbered
 

@@ -30,7 +30,7 @@ from gpuscale._kernels.cuda.compiler import build, resources, type_name
 from gpuscale._kernels.cuda.difference import DifferenceBounder
 from gpuscale._kernels.cuda.product import ProductBounder
 from gpuscale._kernels.cuda.rows import Rows
-from gpuscale._kernels.metrics import Metric
+from gpuscale._kernels.metrics import Metric, Minkowski
 from tests.backends import is_emulated
 from tests.cuda import emulator
 
@@ -38,9 +38,9 @@ SHARED_LIMITS = {80: 163 * 1024, 86: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024}
 TENSOR_CORES = {80: "mma.sync", 86: "mma.sync", 90: "wgmma.mma_async", 100: "tcgen05.mma"}
 DTYPES = ["bool", "uint8", "int16", "int32", "uint64", "float16", "bfloat16", "float32", "float64"]
 METRICS = [
-    *map(Metric, ["euclidean", "sqeuclidean", "cosine", "correlation", "inner_product", "manhattan"]),
-    *map(Metric, ["chebyshev", "hamming", "haversine"]),
-    *(Metric("minkowski", p) for p in (2.0, 3.0, 1.5)),
+    *map(Metric.named, ["euclidean", "sqeuclidean", "cosine", "correlation", "inner_product", "manhattan"]),
+    *map(Metric.named, ["chebyshev", "hamming", "haversine"]),
+    *(Minkowski(p) for p in (2.0, 3.0, 1.5)),
 ]
 _REGISTER_FILE = 65536
 _TRIGONOMETRY_STACK = 48  # bytes of the arrays in which libdevice reduces a huge angle, which are no spill
@@ -137,15 +137,15 @@ def rank(dtype):
 def products_only():
     """The tiles that differ from one architecture to the next."""
     for n_features in (128, 768):
-        bound(ProductBounder, Metric("euclidean"), n_features, 256, 32)
+        bound(ProductBounder, Metric.named("euclidean"), n_features, 256, 32)
 
 
 def one_of_each():
     products_only()
-    bound(ProductBounder, Metric("euclidean"), 128, 1, 128)
+    bound(ProductBounder, Metric.named("euclidean"), 128, 1, 128)
     scale(ones((2**15, 64), "float32"), "float16")
-    bound(DifferenceBounder, Metric("manhattan"), 64, 64, 32)
-    measure(Metric("correlation"), 128, grouped=True)
+    bound(DifferenceBounder, Metric.named("manhattan"), 64, 64, 32)
+    measure(Metric.named("correlation"), 128, grouped=True)
     rank("float64")
 
 
@@ -153,12 +153,12 @@ def everything():
     one_of_each()
     rank("float32")
     scale(ones((1, 1), "float32"), "float32")  # lengths of 1 are compiled in
-    measure(Metric("correlation"), 1, grouped=False)
-    bound(DifferenceBounder, Metric("euclidean"), 1, 1, 16)
+    measure(Metric.named("correlation"), 1, grouped=False)
+    bound(DifferenceBounder, Metric.named("euclidean"), 1, 1, 16)
     for dtype in DTYPES:
         scale(ones((256, 64), dtype), dtype if "float" in dtype else "float32")
-        measure(Metric("euclidean"), 128, True, dtype)
-        bound(ProductBounder, Metric("euclidean"), 128, 256, 32, dtype)
+        measure(Metric.named("euclidean"), 128, True, dtype)
+        bound(ProductBounder, Metric.named("euclidean"), 128, 256, 32, dtype)
     for shape, dtype in product(
         [(256, 3), (256, 16), (256, 65), (4, 3, 4096), (4, 3, 49)], ["float32", "float64"]
     ):
@@ -171,15 +171,15 @@ def everything():
     for metric, n_features, grouped in product(METRICS[:3:2], (3, 16, 33), (False, True)):
         measure(metric, n_features, grouped, "float64")
     for n_features, n_queries, size in product((16, 32, 64, 128, 256), (1, 256), GROUP_SIZES):
-        bound(ProductBounder, Metric("euclidean"), n_features, n_queries, size)
+        bound(ProductBounder, Metric.named("euclidean"), n_features, n_queries, size)
     for name in ("cosine", "inner_product"):
-        bound(ProductBounder, Metric(name), 100, 256, 32)
+        bound(ProductBounder, Metric.named(name), 100, 256, 32)
     for name, n_features in [("cosine", 100), ("haversine", 2)]:
-        bound(DifferenceBounder, Metric(name), n_features, 64, 32)
+        bound(DifferenceBounder, Metric.named(name), n_features, 64, 32)
     for name, size, dtype in product(
         ("euclidean", "manhattan", "chebyshev"), GROUP_SIZES, ("float32", "float64")
     ):
-        bound(DifferenceBounder, Metric(name), 8, 64, size, dtype)
+        bound(DifferenceBounder, Metric.named(name), 8, 64, size, dtype)
 
 
 def compile_for(architecture, work):

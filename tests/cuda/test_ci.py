@@ -35,7 +35,7 @@ def test_the_comparison_with_torch_runs(cupy):
 
 def test_one_query_is_credited_with_the_bytes_that_it_reads(cupy):
     rows = Rows(cupy.ones((1280, 100), np.float32), None)
-    packed = pack(rows, cupy.zeros(100), 1.0, Metric("euclidean"), as_queries=False)
+    packed = pack(rows, cupy.zeros(100), 1.0, Metric.named("euclidean"), as_queries=False)
     assert targets.screened_bytes(1280, 100) == packed.halves.nbytes + packed.own.nbytes
 
 

@@ -151,7 +151,7 @@ def test_tensor_cores_round_within_the_allowance(cupy, n_features, n_queries):
     shape = (128, n_features)
     rows, queries = (rng.uniform(1, 2, shape) * 2.0 ** rng.integers(-6, 7, shape) for _ in range(2))
     rows, queries = rows.astype(np.float16), queries[:n_queries].astype(np.float16)
-    metric = Metric("inner_product")
+    metric = Metric.named("inner_product")
     bounder = ProductBounder(Rows(cupy.asarray(np.repeat(rows, 16, axis=0)), None), metric, 128.0)
     bounder._packed.weights.fill(0)  # which leaves the bare products
     values, scale, _ = bounder.bounds(Rows(cupy.asarray(queries), None), 16)
@@ -166,7 +166,7 @@ def test_tensor_cores_round_within_the_allowance(cupy, n_features, n_queries):
 @pytest.mark.parametrize("kind", thinned(oracle.KINDS))
 def test_bounds_hold_on_full_tiles(cupy, kind):
     rows, queries = oracle.make(kind, 3000, 200, 128, "float32")
-    metric = Metric("euclidean")
+    metric = Metric.named("euclidean")
     bounder = ProductBounder(Rows(cupy.asarray(rows), None), metric, float(abs(rows).max()))
     found = bounder.bounds(Rows(cupy.asarray(queries), None), 16)
     assert (gaps(found, rows, queries, metric, 16) >= 0).all()

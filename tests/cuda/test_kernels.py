@@ -9,7 +9,7 @@ from gpuscale._arrays.transfer import to_host
 from gpuscale._kernels.contracts import Affine, Terms
 from gpuscale._kernels.cuda import affine, distances, norms, ranking, selection
 from gpuscale._kernels.cuda.selfcheck import numbers
-from gpuscale._kernels.metrics import Metric
+from gpuscale._kernels.metrics import Metric, Minkowski
 from gpuscale._kernels.portable import affine as portable_affine
 from gpuscale._kernels.portable import distances as portable_distances
 from gpuscale._kernels.portable import norms as portable_norms
@@ -140,15 +140,15 @@ def test_distances(backend, name):
         X[0], X[1] = 0, queries[0]
         for rows in (None, np.random.default_rng(0).integers(n_rows, size=(n_queries, 65))):
             chosen = None if rows is None else backend.array(rows)
-            found = distances.distances(backend.array(X), backend.array(queries), Metric(name), chosen)
-            assert_same(found, portable_distances.distances(X, queries, Metric(name), rows))
+            found = distances.distances(backend.array(X), backend.array(queries), Metric.named(name), chosen)
+            assert_same(found, portable_distances.distances(X, queries, Metric.named(name), rows))
 
 
 @pytest.mark.parametrize("p", [2.0, 100.0, 1024.0, 2.5])
 def test_minkowski_beyond_the_range_of_its_powers(backend, p):
     X, metric = (
         numbers((5, 7), np.dtype(float)) * [[0], [1], [1e200], [1e-200], [1e-3]],
-        Metric("minkowski", p),
+        Minkowski(p),
     )
     found = to_host(distances.distances(backend.array(X), backend.array(X[:2]), metric))
     assert_allclose(found, portable_distances.distances(X, X[:2], metric), rtol=8 * 2.0**-52)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.backends(keep=lambda backend: backend.name == "cupy-cud
 
 
 def check_bounds(backend, kind, name, X, queries, size, slack=np.inf):
-    metric = Metric(name)
+    metric = Metric.named(name)
     rows, asked = (Rows.of(backend.array(each), metric) for each in (X, queries))
     found = kind(rows, metric, float(abs(X).max())).bounds(asked, size)
     assert are_tight(gaps(found, X, queries, metric, size), slack)
@@ -81,7 +81,7 @@ def test_difference_tile_edges(backend, n_rows, n_queries, size):
 )
 def test_awkward_data_is_proven_by_a_screen(backend, data, query_scale, effort):
     X, queries = oracle.make(data, 2400, 4, 16, "float32")
-    queries, metric = queries * np.float32(query_scale), Metric("euclidean")
+    queries, metric = queries * np.float32(query_scale), Metric.named("euclidean")
     screen = CudaScreen(backend.array(X), metric, float(abs(X).max()))
     distances, rows, floor = map(to_host, screen.nearest(backend.array(queries), 3, effort))
     assert (floor > metric.to_score(distances[:, -1])).all()

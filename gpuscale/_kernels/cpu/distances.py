@@ -8,18 +8,19 @@ from itertools import product
 
 from ..._arrays.core import Array
 from ..._arrays.memory import aligned_empty, spans
+from ..contracts import float64_error
 from ..metrics import Metric
 from . import threads
 from .formulas import measure
 from .jit import inlined, kernel, routine
 from .pointers import FLOAT32S, FLOATS, INT, INTS, Pointer, Record, Struct, at
 from .rows import (
-    COSINE,
     EUCLIDEAN,
     FORMULAS,
     SQEUCLIDEAN,
     as_matrix,
     gather_block,
+    is_directional,
     is_readable,
     open_matrix,
     prepare,
@@ -60,6 +61,7 @@ _Tile = Struct(
     numbers=INTS,
 )
 _open_tile = _Tile.open
+_float64_error = inlined(float64_error)
 
 
 def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtype: str) -> Array:
@@ -117,8 +119,8 @@ def _quick_squares(X: Record, queries: Pointer, block: Pointer, out: Pointer) ->
 def _from_squares(X: Record, squares: Lanes) -> tuple[Lanes, bool]:
     """The distances, and whether they are sure to round to float32 as the exact ones do."""
     found = root(squares) if X.formula == EUCLIDEAN else squares
-    error = (X.features + 32) * 2.0**-50
-    if X.formula >= COSINE:
+    error = _float64_error(X.features)
+    if is_directional(X):
         found = squares * splat(0.5)
         if at_most(minimum(found, absolute(found - splat(0.5))), splat(error)):  # perhaps an all-zero row
             return found, False
@@ -143,7 +145,7 @@ def _write(tile: Record, index: int, count: int, found: Lanes) -> None:
 def _fill(address: int, top: int, bottom: int, first: int, last: int) -> None:
     tile = _open_tile(address)
     X, queries = open_matrix(tile.rows), open_matrix(tile.queries)
-    quick = not tile.is_wide and (X.formula <= SQEUCLIDEAN or X.formula >= COSINE)
+    quick = not tile.is_wide and (X.formula == EUCLIDEAN or X.formula == SQEUCLIDEAN or is_directional(X))
     for query in range(top, bottom + _TOGETHER - 1):
         prepare(queries, min(query, bottom - 1), at(tile.prepared, (query - top) * X.padded))
     for start in range(first, last, tile.held):

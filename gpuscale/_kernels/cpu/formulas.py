@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..portable.distances import LARGEST_SUM, LARGEST_WHOLE_POWER, SMALLEST_SUM
+from ..metrics import LARGEST_SUM, LARGEST_WHOLE_POWER, SMALLEST_SUM
 from . import rows
 from .jit import inlined, routine
 from .pointers import Pointer, Record
@@ -150,7 +150,7 @@ def measure(X: Record, query: Pointer, block: Pointer, single: bool, out: Pointe
     if formula == rows.HAVERSINE:
         _haversine(query, block, out)
         return
-    if formula <= rows.SQEUCLIDEAN:
+    if formula == rows.EUCLIDEAN or formula == rows.SQEUCLIDEAN:
         found = _squares(query, block, features, single, X.p, one)
         found = root(found) if formula == rows.EUCLIDEAN else found
     elif formula == rows.MANHATTAN:
@@ -163,6 +163,8 @@ def measure(X: Record, query: Pointer, block: Pointer, single: bool, out: Pointe
         found = _minkowski(query, block, features, X.p)
     elif formula == rows.HAMMING:
         found = _mismatches(query, block, features, single, X.p, one) / splat(features)
+    elif not rows.is_directional(X):  # it is listed and has no branch, which the first-use check will show
+        found = splat(np.nan)
     else:
         product = _products(query, block, features, single, X.p, one)
         found = one - maximum(splat(-1.0), product)

@@ -43,7 +43,7 @@ class _DiskCache(NullCache):
     """Keeps a kernel's machine code in `cache`, one entry for each list of argument types."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._name = f"{function.__module__.rpartition('.')[2]}.{function.__qualname__}"
+        self._name = f"{function.__module__.removeprefix(__package__ + '.')}.{function.__qualname__}"
 
     def _entry(self, arguments: tuple[types.Type, ...]) -> str:
         return f"{self._name}-{cache.digest(TARGET, *map(str, arguments))}.code"

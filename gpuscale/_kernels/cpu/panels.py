@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..._arrays.memory import aligned_empty, spans
+from ..contracts import float64_error
 from ..metrics import Metric
 from . import threads
 from .jit import inlined, kernel, routine
@@ -30,9 +31,8 @@ from .tree import Tree
 
 
 def pack(rows: Packed, tree: Tree, n_features: int, metric: Metric, coarse: bool) -> Packed:
-    # Any Minkowski distance is at least the Chebyshev one.
-    geometry = GEOMETRIES.index("boxes only" if metric.name == "minkowski" else metric.geometry)
-    features = 3 if metric.name == "haversine" else n_features
+    geometry = GEOMETRIES.index("boxes only" if metric.is_above_chebyshev else metric.geometry)
+    features = metric.embedded_width or n_features
     width, n_words, n_nodes = padded(features), -(-features // (4 if coarse else 2)), len(tree.start)
     leaves = np.flatnonzero(tree.left == 0)
     leaves = leaves[np.argsort(tree.start[leaves])]
@@ -50,7 +50,7 @@ def pack(rows: Packed, tree: Tree, n_features: int, metric: Metric, coarse: bool
         features=features,
         width=width,
         n_words=n_words,
-        error=(features + 32) * 2.0**-50,
+        error=float64_error(features),
         boxes=boxes,
         centres=n_nodes * width,
         **dict.fromkeys(("reach", "moved", "size"), n_nodes),

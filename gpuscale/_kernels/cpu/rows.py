@@ -28,6 +28,7 @@ from .simd import (
     transpose,
 )
 
+# The metrics that these kernels support. Each needs its branch in `formulas.measure`.
 FORMULAS = (
     *("euclidean", "sqeuclidean", "manhattan", "chebyshev", "inner_product"),
     *("minkowski", "hamming", "haversine", "cosine", "correlation"),
@@ -43,7 +44,7 @@ FORMULAS = (
     HAVERSINE,
     COSINE,
     CORRELATION,
-) = range(10)
+) = range(len(FORMULAS))
 
 Matrix = Struct(
     "Matrix",
@@ -57,6 +58,11 @@ Matrix = Struct(
     p=FLOAT,
 )
 open_matrix = Matrix.open
+
+
+@inlined
+def is_directional(X: Record) -> bool:
+    return X.formula == COSINE or X.formula == CORRELATION
 
 
 def is_readable(*arrays: Array) -> bool:
@@ -188,7 +194,7 @@ def _to_direction(X: Record, values: Pointer) -> None:
 def prepare(X: Record, row: int, out: Pointer) -> None:
     """As the portable `prepare`, bit for bit."""
     read_row(X, row, out)
-    if X.formula >= COSINE:
+    if is_directional(X):
         _to_direction(X, out)
 
 
@@ -225,7 +231,7 @@ def gather_block(X: Record, rows: Pointer, count: int, spare: Pointer, block: Po
     `spare` has as much room as the block.
     """
     count = min(count, WIDTH)
-    if X.features <= 6 and X.formula < COSINE:  # fewer reads, and nothing to transpose
+    if X.features <= 6 and not is_directional(X):  # fewer reads, and nothing to transpose
         for feature in range(WIDTH):
             store(block, feature * WIDTH, splat(0.0))
         for feature in range(X.features):

@@ -9,10 +9,9 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..._arrays.memory import budget, spans
-from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room
-from ..metrics import Metric
-from ..portable.distances import LARGEST_WHOLE_POWER
-from ..portable.ranking import Triples, radii_of, rank
+from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room, Triples
+from ..metrics import Metric, is_whole_power
+from ..portable.ranking import radii_of, rank
 from . import panels, threads, tree
 from .candidates import Job
 from .jit import kernel
@@ -105,7 +104,7 @@ class CpuScreen:
         return Attempt(*rank(distances, rows, k), None)
 
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
-        radii = radii_of(queries, radius)
+        radii = radii_of(queries, queries.shape[0], radius)
         plan, found = self._run(queries, 0, partial(_catch, radii, room))
         counts = np.zeros(len(queries), np.int64)
         for (chunk, _), (some, _) in zip(product(plan.chunks, plan.parts), found, strict=True):
@@ -163,8 +162,7 @@ def _pair_cost(metric: Metric) -> int:
     """The time of one pair, in screened pairs. A power that is not whole is a call for each feature."""
     if metric.geometry:
         return 1
-    whole = metric.p.is_integer() and metric.p <= LARGEST_WHOLE_POWER
-    return 30 if whole or metric.name != "minkowski" else 300
+    return 30 if is_whole_power(metric.p) else 300
 
 
 def _spares(count: int) -> tuple[Array, Array, Array]:

@@ -93,7 +93,7 @@ def _distances() -> Answers:
     for name in FORMULAS:
         X = _numbers((11, 2 if name == "haversine" else _SHAPE[1]), np.float32) / 32
         for result in ("float64", "float32"):
-            question = (X, X[:6] * 0.75, Metric(name, 3.0), None, result)
+            question = (X, X[:6] * 0.75, Metric.named(name, 3.0), None, result)
             # Libraries round powers and angles differently.
             tolerance = 64 * float(np.finfo(result).eps) if name in ("minkowski", "haversine") else 0.0
             yield _close(distances.distances(*question), portable_distances.distances(*question), tolerance)
@@ -104,7 +104,7 @@ def _screen() -> Answers:
     # Enough rows to split the tree and, in the last case, to be rounded to 8 bits.
     cases = [(name, 600, 5) for name in ("euclidean", "inner_product", "manhattan", "chebyshev", "hamming")]
     for name, n_rows, n_features in (*cases, ("euclidean", 5000, 70)):
-        X, metric = _numbers((n_rows, n_features), np.float32), Metric(name)
+        X, metric = _numbers((n_rows, n_features), np.float32), Metric.named(name)
         queries = _numbers((9, n_features), np.float32, seed=1)  # a full tile of queries, and a narrow one
         table = portable_distances.distances(X, queries, metric)
         order = np.argsort(table, axis=1, kind="stable")

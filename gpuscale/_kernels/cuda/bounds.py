@@ -29,11 +29,6 @@ class Bounder(Protocol):
         """For groups of `size` consecutive rows, one of GROUP_SIZES."""
 
 
-def float64_error(n_features: int) -> float:
-    """Covers, relative to the sizes of the terms, the rounding of an exact distance and of its score."""
-    return (n_features + 32) * 2.0**-50
-
-
 def example(n_features: int, dtypes: tuple[np.dtype[Any], np.dtype[Any]]) -> tuple[Array, Array]:
     """Rows and queries for a first-use check. No value is as large as 128."""
     return selfcheck.numbers((139, n_features), dtypes[0]), selfcheck.numbers((3, n_features), dtypes[1], 1)

@@ -8,10 +8,10 @@ import triton.language as tl
 
 from ..._arrays.core import Array
 from ..._arrays.memory import join, spans, tile_size
+from ..contracts import UNDERFLOW, float64_error
 from ..metrics import Metric
-from ..portable.distances import embed
 from . import launcher, selfcheck
-from .bounds import Bounds, are_tight, example, float64_error, gaps
+from .bounds import Bounds, are_tight, example, gaps
 from .elements import fits_float32, split_program, store_rounded
 from .rows import Rows, load_prepared
 
@@ -68,9 +68,9 @@ def _by_feature(rows: Rows, metric: Metric, dtype: type, multiple: int, padding:
 
     CuPy's own copy would not do, because its casts flush subnormal float32 values to zero.
     """
-    if metric.name == "haversine":
+    if metric.embedded_width:
         parts = spans(len(rows), tile_size(rows.values, bytes_each=96))
-        rows = Rows(join([embed(rows.values[span], metric) for span in parts]), None)
+        rows = Rows(join([metric.embed(rows.values[span]) for span in parts]), None)
     n_features, length = rows.values.shape[1], launcher.blocks(len(rows), multiple) * multiple
     columns = launcher.empty(rows.values, (n_features, length), dtype)
     launcher.launch(
@@ -112,9 +112,9 @@ class DifferenceBounder:
             GEOMETRY=metric.geometry, QUERIES=together, ROWS=_ROWS, GROUP=size, fused=True,
         )  # fmt: skip
         error = (n_features + 4) * 2.0**-23 if narrow else float64_error(n_features)
-        lost = n_features * 2.0**-125 if narrow else 1e-300  # to underflow
+        lost = n_features * 2.0**-125 if narrow else UNDERFLOW  # to underflow
         base = xp.full((len(Q), 1), -2 * error if metric.on_unit_sphere else -lost)
-        if metric.name == "haversine":  # the exact formula subtracts angles, and rounds that
+        if metric.embedded_width:  # the exact formula subtracts the values as given, and rounds that
             base -= (xp.abs(Q.astype(np.float64)).max(axis=1, keepdims=True) + self._largest) * 2.0**-50
         scale = (1 - error) * (0.5 if metric.geometry == "euclidean" else 1.0)
         return Bounds(out[:, : launcher.blocks(self._n_rows, size)], scale, base)
@@ -127,7 +127,7 @@ def _question(
     narrow: bool,
     size: int,
 ) -> bool:
-    X, queries = example(2 if metric.name == "haversine" else 40, dtypes)
+    X, queries = example(2 if metric.embedded_width else 40, dtypes)
     bounder = DifferenceBounder(
         Rows.of(upload(X), metric), metric, 128.0 if narrow or metric.on_unit_sphere else 1e15
     )

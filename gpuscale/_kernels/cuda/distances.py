@@ -8,13 +8,19 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from ..._arrays.core import Array
-from ..metrics import Metric
+from ..metrics import LARGEST_SUM, SMALLEST_SUM, Metric, is_whole_power
 from ..portable import distances as portable
 from . import launcher, selfcheck, tiles
 from .elements import INF, fold_lanes, load64, split_program, store_rounded
 from .rows import Rows, load_prepared
 
-_SMALLEST_SUM, _LARGEST_SUM = tl.constexpr(portable.SMALLEST_SUM), tl.constexpr(portable.LARGEST_SUM)
+_SMALLEST_SUM, _LARGEST_SUM = tl.constexpr(SMALLEST_SUM), tl.constexpr(LARGEST_SUM)
+# The metrics that these kernels support, and the formula that each is compiled with.
+FORMULAS = {
+    **{name: name for name in ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "inner_product")},
+    **{name: name for name in ("minkowski", "hamming", "haversine", "cosine")},
+    "correlation": "cosine",
+}
 _QUERIES = 4  # that share each load of a row, where all pairs are wanted
 
 
@@ -59,6 +65,7 @@ def _accumulate(
             other = tl.maximum(other, tl.abs(a - b))
             total += _power(tl.abs(a - b) if unit is None else tl.abs(a - b) / unit[:, :, None], p, WHOLE)
         else:
+            tl.static_assert((METRIC == "euclidean") | (METRIC == "sqeuclidean") | (METRIC == "cosine"))
             total += (a - b) * (a - b)
             if METRIC == "cosine":
                 other += a * b
@@ -134,7 +141,7 @@ def _distances(
 def distances(
     X: Array, queries: Array, metric: Metric, rows: Array | None = None, dtype: str = "float64"
 ) -> Any:
-    if metric.name == "callable":
+    if metric.name not in FORMULAS:
         return NotImplemented
     if rows is not None:
         rows = launcher.device_of(X).xp.ascontiguousarray(rows, dtype=np.int64)
@@ -161,15 +168,16 @@ def _measure(X: Rows, queries: Rows, metric: Metric, groups: Array | None, size:
     width = len(X) if groups is None else groups.shape[1] * size
     out = launcher.empty(X.values, (len(queries), width), dtype)
     lanes = tiles.lanes(n_features)
-    whole = metric.name == "minkowski" and metric.p.is_integer() and metric.p <= portable.LARGEST_WHOLE_POWER
+    formula = FORMULAS[metric.name]
+    whole = formula == "minkowski" and is_whole_power(metric.p)
     n_queries = _QUERIES if groups is None else 1
-    heavy = metric.name in ("minkowski", "haversine", "cosine", "correlation")  # on registers
+    heavy = formula in ("minkowski", "haversine", "cosine")  # on registers
     n_rows = tiles.SUM_AREA * (1 if heavy else 2) // (lanes * n_queries)
     launcher.launch(
         _distances, launcher.blocks(len(queries), n_queries) * launcher.blocks(width, n_rows),
         *X.arguments(), *queries.arguments(), launcher.Hinted(n_features),
         groups, size.bit_length() - 1, out, width, float(metric.p),
-        METRIC="cosine" if metric.name == "correlation" else metric.name, WHOLE=int(metric.p) if whole else 0,
+        METRIC=formula, WHOLE=int(metric.p) if whole else 0,
         QUERIES=n_queries, ROWS=n_rows, LANES=lanes, warps=8,
     )  # fmt: skip
     return out
@@ -193,6 +201,6 @@ def _question(
     on_device = [Rows.of(upload(each), metric) for each in (X, queries)]
     found = _measure(on_device[0], on_device[1], metric, upload(groups) if grouped else None, 2, dtype)
     # pow and trigonometry differ in the last places, and a root of 1/p or an arcsine magnifies that.
-    inexact = metric.name in ("minkowski", "haversine")
+    inexact = FORMULAS[metric.name] in ("minkowski", "haversine")
     tolerance = (1e-11 if dtype == "float64" else 2.0**-22) if inexact else 0.0
     return selfcheck.agrees(found, portable.distances(X, queries, metric, rows, dtype), tolerance)

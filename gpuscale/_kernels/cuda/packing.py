@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 
 from ..._arrays.core import Array
+from ..contracts import UNDERFLOW, float64_error
 from ..metrics import Metric
 from . import launcher
-from .bounds import float64_error
 from .elements import INF
 from .rows import Rows, load_prepared
 
@@ -19,6 +19,7 @@ SET = 16  # consecutive rows that share a scale and an error weight, so an outli
 
 _TYPICAL = tl.constexpr(2.0**-12)  # about the relative error of rounding a row; any value keeps the bound
 _SMALL = tl.constexpr(2.0**-60)  # the smallest scale: a product of two is still a normal float32
+_UNDERFLOW = tl.constexpr(UNDERFLOW)
 _FAR = tl.constexpr(2.0**60)  # a query beyond this could overflow float32
 
 
@@ -89,7 +90,7 @@ def _pack(
     if terms is not None:  # a row of zeros is at distance 1 from all others
         share += tl.where(tl.max(entries, 1) == 0, 0.5 * unit * unit, 0.0)
     if QUERIES:
-        share = (share * (1 - error) - _SMALL) / unit / unit - 1e-300
+        share = (share * (1 - error) - _SMALL) / unit / unit - _UNDERFLOW
         if terms is not None:
             share -= 2 * error
         tl.store(own + slot, tl.where(usable, share, -INF))

@@ -123,6 +123,10 @@ def _order(
     tl.store(ordered_labels + first + place, tl.load(labels + first + position, inside, 0), inside)
 
 
+def first_k(values: Array, k: int) -> Chosen:
+    return in_order(smallest(launcher.device_of(values).xp.ascontiguousarray(values), k))
+
+
 def smallest(values: Array, count: int, runs: Array | None = None) -> Chosen:
     """The `count` smallest of each line, in their own order. Lines are contiguous and hold no NaN.
 

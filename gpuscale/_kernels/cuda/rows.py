@@ -1,4 +1,4 @@
-"""Rows as a metric sees them: `portable.distances.prepare`, applied while they are loaded."""
+"""Rows as a metric sees them: `Metric.prepare`, applied while they are loaded."""
 
 import numpy as np
 import triton
@@ -60,7 +60,7 @@ def _direction_terms(
 
 def direction_terms(X: Array, metric: Metric) -> Array | None:
     """For cosine and correlation, each row's (a, b, c, d) that make (x - a - b) / c * d its direction."""
-    if metric.name not in ("cosine", "correlation"):
+    if not metric.rescales:
         return None
     terms = launcher.empty(X, (len(X), 4), np.float64)
     lanes = tiles.lanes(X.shape[1])
@@ -68,7 +68,7 @@ def direction_terms(X: Array, metric: Metric) -> Array | None:
     launcher.launch(
         _direction_terms, launcher.blocks(len(X), rows),
         X, terms, len(X), launcher.Hinted(X.shape[1]), *launcher.steps(X),
-        CENTRED=metric.name == "correlation", ROWS=rows, LANES=lanes, warps=8,
+        CENTRED=metric.centres, ROWS=rows, LANES=lanes, warps=8,
     )  # fmt: skip
     return terms
 

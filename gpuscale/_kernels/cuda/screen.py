@@ -8,26 +8,27 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..._arrays.memory import budget, join, spans
-from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room
+from ..contracts import ANY_ROOM, WIDENING, Attempt, Pairs, Radius, Room, Triples
 from ..metrics import Metric
-from ..portable.ranking import Triples, collect_pairs, radii_of
+from ..portable.ranking import collect_pairs, radii_of
 from . import launcher
 from .bounds import GROUP_SIZES, Bounder
 from .difference import DifferenceBounder
-from .distances import measure
+from .distances import FORMULAS, measure
 from .product import MOST_FEATURES, ProductBounder
-from .ranking import Chosen, in_order, smallest
+from .ranking import in_order, smallest
 from .rows import Rows
 
 _FEW_FEATURES = 6  # neighbours are then too close, beside their norms, for float16 to tell apart
-_WIDER = 8  # times as many groups on a second try
 _BYTES_A_HIT = 256  # of the budget, for a distance that may prove to be within the radius
 
 BounderType = Callable[[Rows, Metric, float], Bounder]
 
 
-def screen(X: Array, metric: Metric, largest: float) -> "CudaScreen":
-    return CudaScreen(X, metric, largest)
+def screen(X: Array, metric: Metric, largest: float) -> "CudaScreen | None":
+    if metric.name not in FORMULAS:
+        return NotImplemented
+    return CudaScreen(X, metric, largest) if _bounder_types(metric, X.shape[1]) else None
 
 
 def _bounder_types(metric: Metric, n_features: int) -> list[BounderType]:
@@ -57,10 +58,9 @@ class CudaScreen:
         self._bounders: dict[BounderType, Bounder] = {}
         self._building = Lock()
         # What each effort tries. After the last, every distance is worked out.
-        self._ladder = [(each, 1) for each in self._types[:1]] + [(each, _WIDER) for each in self._types]
-        self.speed = 5e13 if ProductBounder in self._types else 3e12 if self._types else 3e11
-        if self._types:
-            self._bounder(self._types[0])
+        self._ladder = [(each, 1) for each in self._types[:1]] + [(each, WIDENING) for each in self._types]
+        self.speed = 5e13 if ProductBounder in self._types else 3e12
+        self._bounder(self._types[0])
 
     def _bounder(self, kind: BounderType) -> Bounder:
         with self._building:
@@ -85,19 +85,17 @@ class CudaScreen:
     def batch_limit(self, k: int) -> int:
         return max(1, budget(self._rows.values) // self._bytes_each(_candidates(k), 4))
 
-    def nearest(self, queries: Array, k: int, effort: int) -> Attempt:
-        asked = Rows.of(queries, self._metric)
-        if effort < len(self._ladder):
-            kind, factor = self._ladder[effort]
-            count = _candidates(k) * factor
-            if count * self._group_size(count) < len(self._rows):
-                bounder = self._bounder(kind)
-                step = budget(queries) // self._bytes_each(count, bounder.bytes_each)
-                found = [self._attempt(bounder, asked[span], k, count) for span in spans(len(asked), step)]
-                return Attempt(*map(join, zip(*found, strict=True)))
-        scanned = [self._scan(tiles, k) for _, tiles in self._exact_tiles(asked, k)]
-        distances, rows = map(join, zip(*scanned, strict=True))
-        return Attempt(distances, rows, None)
+    def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
+        if effort >= len(self._ladder):
+            return None
+        kind, factor = self._ladder[effort]
+        count = _candidates(k) * factor
+        if count * self._group_size(count) >= len(self._rows):
+            return None
+        asked, bounder = Rows.of(queries, self._metric), self._bounder(kind)
+        step = budget(queries) // self._bytes_each(count, bounder.bytes_each)
+        found = [self._attempt(bounder, asked[span], k, count) for span in spans(len(asked), step)]
+        return Attempt(*map(join, zip(*found, strict=True)))
 
     def _attempt(self, bounder: Bounder, queries: Rows, k: int, count: int) -> Attempt:
         size = self._group_size(count)
@@ -107,38 +105,11 @@ class CudaScreen:
         best = in_order(smallest(measure(self._rows, queries, self._metric, groups, size), k, groups))
         return Attempt(*best, lowest.max(axis=1).astype(np.float64) * scale + base[:, 0])
 
-    def _exact_tiles(
-        self, queries: Rows, k: int, bytes_each: int = 24
-    ) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
-        """For each span of queries, its distances to each span of the rows. The first has k rows or more."""
-        pairs = max(1, budget(queries.values) // bytes_each)
-        width = min(len(self._rows), max(k, pairs // min(len(queries), 64), 1))
-
-        def against(part: Rows) -> Iterator[tuple[slice, Array]]:
-            for span in spans(len(self._rows), width):
-                yield span, measure(self._rows[span], part, self._metric)
-
-        for batch in spans(len(queries), pairs // (width + 4 * k)):
-            yield batch, against(queries[batch])
-
-    def _scan(self, tiles: Iterator[tuple[slice, Array]], k: int) -> Chosen:
-        best = smallest(next(tiles)[1], k)
-        for span, tile in tiles:
-            values, columns = smallest(tile, min(k, tile.shape[1]))
-            rows = join([best.labels, columns + span.start], axis=1)
-            best = smallest(join([best.values, values], axis=1), k, rows)
-        return in_order(best)
-
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
-        search = self._screened_within if self._types else self._scan_within
-        found = search(Rows.of(queries, self._metric), radii_of(queries, radius)[:, None])
+        found = self._screened_within(
+            Rows.of(queries, self._metric), radii_of(queries, queries.shape[0], radius)[:, None]
+        )
         return collect_pairs(found, len(queries), by_distance, room)
-
-    def _scan_within(self, queries: Rows, radii: Array) -> Iterator[Triples]:
-        for batch, tiles in self._exact_tiles(queries, 1, _BYTES_A_HIT):
-            for span, tile in tiles:
-                askers, rows = self._device.xp.nonzero(tile <= radii[batch])
-                yield askers + batch.start, rows + span.start, tile[askers, rows]
 
     def _screened_within(self, queries: Rows, radii: Array) -> Iterator[Triples]:
         xp, size = self._device.xp, self._group_size(_candidates(16))
@@ -163,6 +134,6 @@ class CudaScreen:
             # The margin covers the rounding of this threshold. A NaN in it opens every group.
             threshold = (limit - base + (abs(limit) + abs(base)) * 2.0**-50) / scale
             askers, groups = self._device.xp.nonzero(~(values > threshold))
-            if len(askers) <= values.size // 8 + _WIDER * len(queries):  # else sharper bounds may cost less
+            if len(askers) <= values.size // 8 + WIDENING * len(queries):  # else sharper bounds may cost less
                 break
         return askers, groups

@@ -1,7 +1,6 @@
 """Ordering by (distance, row)."""
 
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -9,9 +8,7 @@ from ..._arrays.core import Array, device, namespace
 from ..._arrays.functions import arange, pick, smallest
 from ..._arrays.memory import join
 from ..._arrays.transfer import move
-from ..contracts import Pairs, Radius, Room
-
-Triples: TypeAlias = tuple[Array, Array, Array]  # queries, rows and distances
+from ..contracts import Pairs, Radius, Room, Triples
 
 
 def rank(distances: Array, rows: Array, k: int) -> tuple[Array, Array]:
@@ -23,8 +20,8 @@ def rank(distances: Array, rows: Array, k: int) -> tuple[Array, Array]:
     return pick(distances, first), pick(rows, first)
 
 
-def rank_columns(distances: Array, k: int) -> tuple[Array, Array]:
-    """`rank` for a tile whose column j is row j, without sorting all of it."""
+def first_k(distances: Array, k: int) -> tuple[Array, Array]:
+    """Each line's k smallest values, and their columns, ordered by (value, column). It sorts only those."""
     xp, width = namespace(distances), distances.shape[1]
     if width <= 4 * k:
         first = xp.argsort(distances, axis=1, stable=True)[:, : min(k, width)]
@@ -77,9 +74,9 @@ def collect_pairs(parts: Iterable[Triples], n_queries: int, by_distance: bool, r
     return group_pairs(queries, rows, distances, n_queries, by_distance)
 
 
-def radii_of(queries: Array, radius: Radius) -> Array:
-    """Each query's radius, in float64, beside the queries."""
+def radii_of(like: Array, n_queries: int, radius: Radius) -> Array:
+    """Each query's radius, in float64, beside an array."""
     if isinstance(radius, np.ndarray):
-        return move(np.array(radius, np.float64), queries)
-    xp = namespace(queries)
-    return xp.full((queries.shape[0],), radius, dtype=xp.float64, device=device(queries))
+        return move(np.array(radius, np.float64), like)
+    xp = namespace(like)
+    return xp.full((n_queries,), radius, dtype=xp.float64, device=device(like))

@@ -11,14 +11,27 @@ import numpy as np
 from ..._arrays.core import Array, cast, device, namespace
 from ..._arrays.functions import arange, pick, smallest, take_rows
 from ..._arrays.memory import MIB, budget, join, spans
-from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room, Screen
+from ..contracts import (
+    ANY_ROOM,
+    UNDERFLOW,
+    WIDENING,
+    Attempt,
+    Pairs,
+    Radius,
+    Room,
+    Screen,
+    Triples,
+    float64_error,
+)
 from ..metrics import Metric
 from . import tree
-from .distances import distances, embed
-from .ranking import Triples, collect_pairs, radii_of, rank
+from .distances import distances
+from .ranking import collect_pairs, radii_of, rank
 
 _GROUP = 16  # rows that share one minimum while candidates are picked
-_FLOAT32_LIMIT = 1e30
+_FLOAT32_LIMIT = 1e30  # sums of differences up to this stay finite in float32
+_FLOAT32_UNDERFLOW = 1e-37  # more than a difference can lose below the smallest normal float32
+_FLOAT32_ERROR = 2.0**-22  # covers rounding two values to float32, subtracting them and adding that to a sum
 
 
 def screen(X: Array, metric: Metric, largest: float) -> Screen | None:
@@ -35,7 +48,7 @@ def _of_every_pair(X: Array, metric: Metric, largest: float) -> Screen | None:
 
 def robust_centre(X: Array, metric: Metric) -> Array:
     """The median of a few embedded rows. Any point keeps the search exact; a central one keeps it fast."""
-    sample = embed(X[:: max(1, X.shape[0] // 32), :], metric)
+    sample = metric.embed(X[:: max(1, X.shape[0] // 32), :])
     return namespace(X).sort(sample, axis=0)[sample.shape[0] // 2, :]
 
 
@@ -77,7 +90,7 @@ class PortableScreen:
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
-        count = (k + k // 8 + 3) * 8**effort
+        count = (k + k // 8 + 3) * WIDENING**effort
         if 3 * count > self._X.shape[0]:
             return None
         attempts = [
@@ -103,7 +116,7 @@ class PortableScreen:
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
-        found = self._pairs_within(queries, radii_of(queries, radius))
+        found = self._pairs_within(queries, radii_of(queries, queries.shape[0], radius))
         return collect_pairs(found, queries.shape[0], by_distance, room)
 
     def _pairs_within(self, queries: Array, radii: Array) -> Iterator[Triples]:
@@ -152,14 +165,14 @@ class ProductScreen(PortableScreen):
     def __init__(self, X: Array, metric: Metric) -> None:
         super().__init__(X, metric)
         # Covers the centring, the product in any order of summation, and the exact distance's own rounding.
-        self._error = (X.shape[1] + 32) * 2.0**-50
+        self._error = float64_error(X.shape[1])
 
     def _pack(self, rows: Array) -> tuple[Array, Array]:
         """Rows as they enter the product, and their own share of each lower bound."""
         xp = namespace(rows)
-        rows = embed(rows, self._metric)
+        rows = self._metric.embed(rows)
         if self._metric.geometry == "dot":
-            return rows, xp.sqrt(xp.vecdot(rows, rows)) + 1e-150
+            return rows, xp.sqrt(xp.vecdot(rows, rows)) + UNDERFLOW**0.5
         centred = rows - self._centre
         own = xp.vecdot(centred, centred) * (0.5 - self._error)
         if self._metric.on_unit_sphere:
@@ -177,7 +190,7 @@ class ProductScreen(PortableScreen):
             last, own = own * -self._error, xp.zeros_like(own)
         else:
             last = xp.ones_like(own)
-        return join([-queries, last[:, None]], axis=1), own - 1e-300  # squares may have underflowed
+        return join([-queries, last[:, None]], axis=1), own - UNDERFLOW
 
     def _scores(self, queries: Array, rows: Array) -> Array:
         return queries @ rows
@@ -193,10 +206,10 @@ class DifferenceScreen(PortableScreen):
         xp = namespace(rows)
         centred = cast(rows, "float64") - self._centre
         if self._metric.geometry == "chebyshev":
-            error = xp.max(xp.abs(centred), axis=1) * 2.0**-21
+            error = xp.max(xp.abs(centred), axis=1) * (2 * _FLOAT32_ERROR)
         else:
-            error = xp.sum(xp.abs(centred), axis=1) * ((rows.shape[1] + 4) * 2.0**-22)
-        error = error + rows.shape[1] * 1e-37  # values may have underflowed
+            error = xp.sum(xp.abs(centred), axis=1) * ((rows.shape[1] + 4) * _FLOAT32_ERROR)
+        error = error + rows.shape[1] * _FLOAT32_UNDERFLOW
         # Drawing a query in to the limit brings it nearer to every row, so bounds stay bounds.
         limit = 4 * _FLOAT32_LIMIT
         return cast(

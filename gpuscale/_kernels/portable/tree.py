@@ -12,11 +12,11 @@ from scipy.spatial import KDTree
 
 from ..._arrays.core import Array
 from ..._arrays.memory import budget, join, spans
-from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room, Screen
+from ..contracts import ANY_ROOM, UNDERFLOW, WIDENING, Attempt, Pairs, Radius, Room, Screen, Triples
 from ..cpu import threads
 from ..metrics import Metric
-from .distances import distances, embed
-from .ranking import Triples, collect_pairs, radii_of, rank
+from .distances import distances
+from .ranking import collect_pairs, radii_of, rank
 
 _FEW_FEATURES, _MOST_FEATURES = 6, 15  # up to the first a tree always wins, and past the second seldom
 _FEWEST_ROWS = 512
@@ -33,7 +33,7 @@ def suits(X: Array, metric: Metric, largest: float = 0.0) -> bool:
         isinstance(X, np.ndarray)
         and X.shape[1] <= _MOST_FEATURES
         and _FEWEST_ROWS <= len(X) <= budget(X) // (8 * X.shape[1] + 48)
-        and (metric.geometry not in (None, "dot") or metric.name == "minkowski")
+        and (metric.geometry not in (None, "dot") or metric.is_above_chebyshev)
         and largest < _LARGEST_VALUE
     )
 
@@ -58,7 +58,7 @@ class TreeScreen:
     @property
     def _tree(self) -> KDTree:
         if self._built is None:
-            self._built = KDTree(embed(self._X, self._metric), leafsize=16)
+            self._built = KDTree(self._metric.embed(self._X), leafsize=16)
         return self._built
 
     def _is_faster(self) -> bool:
@@ -82,7 +82,7 @@ class TreeScreen:
     def _candidates(self, queries: Array, count: int, reach: float = math.inf) -> tuple[Array, Array]:
         """The tree's distances to its nearest rows within `reach`, and the rows. A missing one is len(X)."""
         # Drawing a query in to the limit brings it nearer to every row, so bounds stay bounds.
-        points = embed(queries, self._metric).clip(-4 * _LARGEST_VALUE, 4 * _LARGEST_VALUE)
+        points = self._metric.embed(queries).clip(-4 * _LARGEST_VALUE, 4 * _LARGEST_VALUE)
         workers = threads.count() if len(points) >= 256 else 1
         return self._tree.query(points, count, p=self._power, distance_upper_bound=reach, workers=workers)
 
@@ -91,13 +91,13 @@ class TreeScreen:
         """The absolute error of a distance: powers underflow, and rows are rounded on to the unit sphere."""
         if self._metric.on_unit_sphere:
             return 1e-6
-        return 1e-300 ** (1 / self._power if self._power < math.inf else 1)
+        return UNDERFLOW ** (1 / self._power if self._power < math.inf else 1)
 
     @np.errstate(over="ignore", under="ignore")
     def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
         if plain := self._delegate(len(queries)):
             return plain.nearest(queries, k, effort)
-        count = (k + 1) * 8**effort
+        count = (k + 1) * WIDENING**effort
         if 8 * count > len(self._X):
             return None
         attempts = []
@@ -113,7 +113,7 @@ class TreeScreen:
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
         if plain := self._delegate(len(queries)):
             return plain.within(queries, radius, by_distance, room)
-        found = self._pairs_within(queries, radii_of(queries, radius))
+        found = self._pairs_within(queries, radii_of(queries, queries.shape[0], radius))
         return collect_pairs(found, len(queries), by_distance, room)
 
     def _pairs_within(self, queries: Array, radii: Array) -> Iterator[Triples]:

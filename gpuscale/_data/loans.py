@@ -1,4 +1,4 @@
-"""How a model keeps its rows from changing under it: by a copy, or by watching their owner."""
+"""Memory that belongs to someone else: copying it, keeping clear of it, and watching it."""
 
 import os
 from mmap import mmap
@@ -9,9 +9,6 @@ from .._arrays.core import Array, is_cupy, is_torch, namespace
 from .._arrays.memory import HOST, free_bytes, spans
 from .._inputs import is_store
 from .._kernels.cpu import threads
-from .._kernels.metrics import Metric
-from .._ops.search import check_values
-from . import streams
 
 
 def mapped_file(X: object) -> Array | None:
@@ -48,16 +45,30 @@ def private(X: Array) -> Array:
     return copy
 
 
-def read_whole(store: Array, metric: Metric) -> Array:
-    """A store's values, read in blocks."""
-    whole = None
-    for where, block in streams.blocks(store, 1, bytes_each=1):
-        if whole is None:  # a store that unpacks its values may give another dtype than it names
-            whole = np.empty(store.shape, block.dtype)
-        if block.dtype != whole.dtype:  # masked integers come as NaN, which the copy would hide
-            check_values(block, metric, metric.largest_fitted)
-        whole[where] = block
-    return whole
+def apart_from(X: Array, out: Array) -> Array:
+    """X, copied if writing `out` could change a value of it before that is read."""
+    if not (isinstance(X, np.ndarray) or is_cupy(X) or is_torch(X)):
+        return X
+    layouts = _layout(X), _layout(out)
+    if layouts[0] == layouts[1]:
+        return X
+    first, second = (_reach(*layout, X.shape) for layout in layouts)
+    if first[0] < second[1] and second[0] < first[1]:
+        return X.clone() if is_torch(X) else X.copy()
+    return X
+
+
+def _layout(x: Array) -> tuple[int, tuple[int, ...], int]:
+    """The address, the strides and an element's width, in bytes."""
+    if is_torch(x):
+        return x.data_ptr(), tuple(stride * x.itemsize for stride in x.stride()), x.itemsize
+    return x.data.ptr if is_cupy(x) else x.ctypes.data, x.strides, x.itemsize
+
+
+def _reach(address: int, strides: tuple[int, ...], width: int, shape: tuple[int, ...]) -> tuple[int, int]:
+    steps = [stride * (length - 1) for stride, length in zip(strides, shape, strict=True)]
+    back, forth = sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps)
+    return address + back, address + forth + width
 
 
 class Loan:

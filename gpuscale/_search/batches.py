@@ -1,18 +1,13 @@
-"""The search driver: checks queries and answers them in batches, for every metric and kind of storage."""
+"""The search driver: answers queries in batches, for every metric and kind of storage."""
 
 import time
 from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple, Protocol
 
-import numpy as np
-
-from .._arrays.core import FLOATS, Array, dtype_name
-from .._arrays.memory import HOST, budget, spans
-from .._kernels.cpu import threads
-from .._kernels.metrics import Metric
+from .._arrays.core import Array
+from .._arrays.memory import HOST, budget
 from .._progress import Progress
 from .index import Index
-from .moments import Moments, measure
 from .requests import Found, Request, Within
 
 _BATCH_SECONDS = 0.5  # short enough for a lively progress bar
@@ -81,36 +76,3 @@ class Search(NamedTuple):
                 start += count
                 progress.advance(count)
                 count = int(count * min(16.0, max(1.0, _BATCH_SECONDS / (time.monotonic() - began + 1e-9))))
-
-
-def check_values(X: Array, metric: Metric, limit: float) -> float:
-    """Refuses rows that have no distance. Returns a bound on their magnitude."""
-    name = dtype_name(X.dtype)
-    if name not in FLOATS and limit > 2.0**64 and metric.name != "precomputed":
-        return 2.0**64
-    if isinstance(X, np.ndarray) and name in (
-        "float32",
-        "float64",
-    ):  # NumPy is as fast, and needs no compiler
-        ends = threads.each(lambda span: (X[span].min(), X[span].max()), spans(len(X), 2**19 // X.shape[1]))
-        low, high = float(np.min(ends)), float(np.max(ends))
-        if max(-low, high) <= min(limit, 1e308) and (low >= 0 or metric.name != "precomputed"):
-            return max(-low, high)
-    return check_moments(measure(X, 1), metric, limit)
-
-
-def check_moments(moments: Moments, metric: Metric, limit: float) -> float:
-    """`check_values`, given the rows' statistics."""
-    sizes = np.maximum(-moments.low, moments.high)
-    unit = " radians" if metric.name == "haversine" else ""
-    faults = {
-        "NaN, and a missing value has no distance. Impute or drop it first": moments.weight < moments.samples,
-        "infinity": sizes == np.inf,
-        f"a value beyond {limit:g}{unit}, the limit for {metric.name} distances": sizes > limit,
-    }
-    for fault, columns in faults.items():
-        if columns.any():
-            raise ValueError(f"Input X contains {fault} (column {columns.argmax()}).")
-    if metric.name == "precomputed" and moments.low.min() < 0:
-        raise ValueError("Negative values in data passed as precomputed distances.")
-    return float(sizes.max())

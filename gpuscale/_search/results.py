@@ -8,12 +8,11 @@ import numpy as np
 
 from .._arrays.core import Array, cast, itemsize, namespace
 from .._arrays.memory import HOST, budget
-from .._arrays.transfer import Replicated
 from .._arrays.workspace import Workspace
-from .._ops import radius
-from .._ops.requests import Found, Within
-from .._ops.search import Search
-from . import sources
+from .._kernels.metrics import Metric
+from . import radius
+from .batches import Search
+from .requests import Found, Within
 from .tasks import Batch, Listing, Task
 
 _ENTRY_BYTES = 96  # of the budget, for each label, target or weight of a neighbour within a radius
@@ -23,9 +22,7 @@ def finished(space: Workspace, search: Search, task: Task, offset: int) -> Itera
     """The task's results, a batch of queries at a time. `offset` is the first query's number in messages."""
 
     def batch(first: int, found: Found) -> Batch:
-        return Batch(
-            space, offset + first, found, [sources.look_up(table, found.rows) for table in task.tables]
-        )
+        return Batch(space, offset + first, found, [table.look_up(found.rows) for table in task.tables])
 
     def crowd(request: Within, query: int) -> Iterator[Batch]:
         return (batch(query, part) for part in search.scan(request, query))
@@ -34,7 +31,7 @@ def finished(space: Workspace, search: Search, task: Task, offset: int) -> Itera
     if not isinstance(request, Within):
         yield from (task.finish(batch(first, found)) for first, found in search.batches(request))
         return
-    pair_bytes = radius.PAIR_BYTES + _ENTRY_BYTES * sum(map(_entries_each, task.tables))
+    pair_bytes = radius.PAIR_BYTES + _ENTRY_BYTES * sum(math.prod(each.shape[1:]) for each in task.tables)
     request = request.with_room(max(1, budget(space.array) // pair_bytes))
     for first, found in radius.listed(
         search, request, search.batches(request), task.finish_crowd is not None
@@ -45,13 +42,7 @@ def finished(space: Workspace, search: Search, task: Task, offset: int) -> Itera
             yield task.finish(batch(first, found))
 
 
-def _entries_each(table: Replicated | Array) -> int:
-    return math.prod((table.array if isinstance(table, Replicated) else table).shape[1:])
-
-
-def listed(
-    space: Workspace, search: Search, listing: Listing, n_rows: int, largest_first: bool
-) -> list[Array]:
+def listed(space: Workspace, search: Search, listing: Listing, n_rows: int, metric: Metric) -> list[Array]:
     """Offsets, rows and any values."""
     request = listing.request.with_room(max(1, budget(space.array) // radius.PAIR_BYTES))
     if listing.for_graph:
@@ -67,7 +58,7 @@ def listed(
     def columns(found: Found) -> list[Array]:
         values = []
         if listing.values == "distances":
-            values = [0.0 - found.distances if largest_first else found.distances]
+            values = [metric.shown(found.distances)]
         elif listing.values == "ones":
             values = [namespace(found.rows).ones_like(found.distances)]
         return list(map(cast, [found.rows, *values], dtypes))

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from .._arrays.core import Array
-from .._arrays.transfer import Replicated
 from .._arrays.workspace import Workspace
-from .._ops.requests import Found, Request, Within
+from .._data import Storage
+from .requests import Found, Request, Within
 
 
 class Batch(NamedTuple):
@@ -27,7 +27,7 @@ class Task(NamedTuple):
 
     request: Request
     finish: Callable[[Batch], Sequence[Array]]  # returns arrays of the caller's type
-    tables: Sequence[Replicated | Array] = ()
+    tables: Sequence[Storage] = ()
     output_bytes: int = 0  # for each query
     scratch_bytes: int = 0  # for each query, in `finish`
     finish_crowd: Callable[[Batch, Crowd], Sequence[Array]] | None = None  # the batch has only the count

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import accumulate, pairwise, product
-from typing import Any
+from typing import Any, TypeAlias
 
 from .. import _config
 from .._arrays.core import Array, is_cupy
-from .streams import Where
 
+Where: TypeAlias = tuple[slice, ...]
+Later: TypeAlias = Any  # a value that a Dask task will give
 _FAN_IN = 8
 
 

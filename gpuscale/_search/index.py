@@ -1,42 +1,49 @@
-"""Exact search among rows in memory: screen, certify, escalate."""
+"""Exact search among rows in memory: screen, certify, escalate, and in the end scan."""
 
 import time
 from collections.abc import Iterator
 
-from .._arrays.core import Array, cast, namespace
-from .._arrays.functions import replace_rows, take_rows
+from .._arrays.core import Array, namespace, on_accelerator
+from .._arrays.functions import pick, replace_rows, take_rows
 from .._arrays.memory import budget, join, spans, tile_size
 from .._kernels import dispatch, policy
-from .._kernels.contracts import KernelError, Pairs, Radius, Room, Screen
+from .._kernels.contracts import KernelError, Pairs, Radius, Room, Screen, Triples
 from .._kernels.metrics import Metric
-from .._kernels.portable.ranking import Triples, collect_pairs, radii_of, rank, rank_columns
+from .._kernels.portable.ranking import collect_pairs, radii_of
 from .._kernels.portable.screen import screen as portable_screen
 
 _WORTH_SCREENING = 20_000  # less work than this is done sooner by working out every distance
+_FEW_QUERIES = 4  # a screen that serves only so many costs more to build than it saves
 _UNSCREENED_SPEED = 3e8
 
 
-def exact_distances(X: Array, queries: Array, metric: Metric, dtype: str = "float64") -> Array:
-    """From every query to every row."""
-    work = queries.shape[0] * X.shape[0] * (X.shape[1] + 4)
-    return dispatch.run("distances", X, queries, metric, None, dtype, work=work)
+def first_k(values: Array, k: int) -> tuple[Array, Array]:
+    """Each line's k smallest values, and their columns, ordered by (value, column)."""
+    return dispatch.run("smallest", values, min(k, values.shape[1]))
 
 
 class Index:
     """Rows on one device, and the screens built over them so far."""
 
-    def __init__(self, X: Array, metric: Metric, largest: float) -> None:
+    def __init__(self, X: Array, metric: Metric, largest: float, n_queries: int | None = None) -> None:
+        """`n_queries` is all that it will ever be asked, if that is known."""
         self.X, self.metric, self._largest = X, metric, largest
-        self.n_rows: int = X.shape[0]
+        self.n_rows, self.n_features = X.shape
+        self._may_screen = n_queries is None or n_queries > _FEW_QUERIES
         self._screens: dict[str, Screen | None] = {}
+
+    @property
+    def anchor(self) -> Array:
+        """An array on the device where the search runs."""
+        return self.X
 
     def screen(self, n_queries: int) -> Screen | None:
         """The screen that suits this many queries, built on first use."""
-        if self.metric.name in ("precomputed", "callable"):
+        if not self._may_screen or self.metric.runs_in_python:
             return None
         work = policy.search_work(self.X, self.metric, n_queries)
         family = dispatch.choose("screen", self.X, work)
-        if family == "portable" and n_queries * self.n_rows * (self.X.shape[1] + 8) < _WORTH_SCREENING:
+        if family == "portable" and n_queries * self.n_rows * (self.n_features + 8) < _WORTH_SCREENING:
             return None
         if family not in self._screens:
             self._screens[family] = dispatch.run("screen", self.X, self.metric, self._largest, work=work)
@@ -44,16 +51,17 @@ class Index:
 
     def check_width(self, queries: Array) -> None:
         """Kernels trust the two widths to agree, and a Dask chunk need not have the shape that it claims."""
-        width = self.n_rows if self.metric.name == "precomputed" else self.X.shape[1]
-        if queries.shape[1] != width:
-            raise ValueError(f"The queries have {queries.shape[1]} features, and the fitted rows {width}.")
+        if queries.shape[1] != self.n_features:
+            raise ValueError(
+                f"The queries have {queries.shape[1]} features, and the fitted rows {self.n_features}."
+            )
 
     def batch_sizes(self, n_queries: int, k: int) -> tuple[int, int]:
         """Queries for a first batch of well under a second, and for the largest that fits the budget."""
         screen = self.screen(n_queries)
-        limit = screen.batch_limit(k) if screen else budget(self.X) // (128 * (k + 4))
+        limit = screen.batch_limit(k) if screen else budget(self.anchor) // (128 * (k + 4))
         speed = screen.speed if screen else _UNSCREENED_SPEED
-        return max(16, int(speed / 2 / (self.n_rows * (self.X.shape[1] + 8)))), max(1, limit)
+        return max(16, int(speed / 2 / (self.n_rows * (self.n_features + 8)))), max(1, limit)
 
     def nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
         """Distances and rows of each query's k nearest."""
@@ -64,7 +72,7 @@ class Index:
             self._give_up_kernel(error)
             return self.nearest(queries, k)
         finally:
-            dispatch.charge("screen", self.X, began)
+            self._charge(began)
 
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room) -> Pairs:
         screen, began = self.screen(queries.shape[0]), time.perf_counter()
@@ -76,9 +84,12 @@ class Index:
             self._give_up_kernel(error)
             return self.within(queries, radius, by_distance, room)
         finally:
-            dispatch.charge("screen", self.X, began)
+            self._charge(began)
         dispatch.note("search", screen.family)
         return found
+
+    def _charge(self, began: float) -> None:
+        dispatch.charge("screen", self.X, began)
 
     def _give_up_kernel(self, error: KernelError) -> None:
         dispatch.report_failure(error)
@@ -100,49 +111,47 @@ class Index:
         better = self._escalate(screen, take_rows(queries, xp.nonzero(unproven)[0]), k, effort + 1)
         return replace_rows(distances, unproven, better[0]), replace_rows(rows, unproven, better[1])
 
-    def _tiles(
-        self, queries: Array, k: int, pairs: int
-    ) -> Iterator[tuple[slice, Iterator[tuple[slice, Array]]]]:
-        """For each span of queries, its exact distances to each span of the rows, about `pairs` at a time."""
-        width = min(self.n_rows, max(k, min(pairs, 2**15), pairs // max(1, queries.shape[0])))
+    def distances(self, span: slice, queries: Array, dtype: str = "float64") -> Array:
+        """From every query to each of a span of the rows."""
+        X = self.X[span, :]
+        work = queries.shape[0] * X.shape[0] * (self.n_features + 4)
+        return dispatch.run("distances", X, queries, self.metric, None, dtype, work=work)
 
-        def against(part: Array) -> Iterator[tuple[slice, Array]]:
-            for span in spans(self.n_rows, width):
-                if self.metric.name == "precomputed":
-                    yield span, cast(part[:, span], "float64")
-                else:
-                    yield span, exact_distances(self.X[span, :], part, self.metric)
+    def _tiles(self, n_queries: int, k: int, pairs: int) -> tuple[list[slice], list[slice]]:
+        """Spans of the queries and of the rows, which meet in about so many pairs."""
+        width = min(self.n_rows, max(k, min(pairs, 2**15), pairs // max(1, n_queries)))
+        return spans(n_queries, pairs // width), spans(self.n_rows, width)
 
-        for batch in spans(queries.shape[0], pairs // width):
-            yield batch, against(queries[batch, :])
+    def _nearest_in(self, span: slice, queries: Array, k: int) -> tuple[Array, Array]:
+        return first_k(self.distances(span, queries), k)
 
     def _scan_nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+        pairs = budget(self.anchor) // 64
+        if not on_accelerator(self.anchor):  # a tile then stays in the cache
+            pairs = max(tile_size(self.anchor, bytes_each=32), min(2**20, pairs))
+        batches, runs = self._tiles(queries.shape[0], k, pairs)
         found = []
-        pairs = max(tile_size(self.X, bytes_each=32), min(2**20, budget(self.X) // 64))
-        for _, tiles in self._tiles(queries, k, pairs):
-            best = None
-            for span, tile in tiles:
-                distances, columns = rank_columns(tile, k)
-                if best is None:
-                    best = distances, columns
-                else:
-                    best = rank(join([best[0], distances], 1), join([best[1], columns + span.start], 1), k)
-            found.append(best)
+        for batch in batches:
+            asked = queries[batch, :]
+            best, rows = self._nearest_in(runs[0], asked, k)
+            for run in runs[1:]:
+                distances, columns = self._nearest_in(run, asked, k)
+                best, places = first_k(join([best, distances], axis=1), k)  # ties go to the earlier run
+                rows = pick(join([rows, columns + run.start], axis=1), places)
+            found.append((best, rows))
         distances, rows = map(join, zip(*found, strict=True))
         return distances, rows
 
     def _scan_within(self, queries: Array, radius: Radius) -> Iterator[Triples]:
-        xp, radii = namespace(queries), radii_of(queries, radius)[:, None]
+        xp, radii = namespace(self.anchor), radii_of(self.anchor, queries.shape[0], radius)[:, None]
         # Every pair in a tile may be within the radius, and then takes far more than its distance does.
-        for batch, tiles in self._tiles(queries, 1, max(1, min(2**20, budget(queries) // 256))):
-            for span, tile in tiles:
+        pairs = max(1, budget(self.anchor) // 256)
+        batches, runs = self._tiles(
+            queries.shape[0], 1, pairs if on_accelerator(radii) else min(2**20, pairs)
+        )
+        for batch in batches:
+            for run in runs:
+                tile = self.distances(run, queries[batch, :])
                 inside = tile <= radii[batch, :]
-                asker, rows = xp.nonzero(inside)
-                yield asker + batch.start, rows + span.start, tile[inside]
-
-
-class UnscreenedIndex(Index):
-    """For a few queries and no more, where building a screen costs more than it saves."""
-
-    def screen(self, n_queries: int) -> None:
-        return None
+                askers, rows = xp.nonzero(inside)
+                yield askers + batch.start, rows + run.start, tile[inside]

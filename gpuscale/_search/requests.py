@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays.core import Array, cast, namespace
 from .._arrays.functions import arange
 from .._arrays.memory import join
+from .._arrays.transfer import move
 from .._kernels.contracts import ANY_ROOM, Radius, Room
 from .._kernels.portable.ranking import count_pairs, group_pairs, rank
 from .index import Index
@@ -39,6 +40,9 @@ class Found(NamedTuple):
 
     def shifted(self, first_row: int) -> "Found":
         return self if self.rows is None else self._replace(rows=self.rows + first_row)
+
+    def moved(self, like: Array) -> "Found":
+        return Found(*(None if each is None else move(each, like) for each in self))
 
     def askers(self) -> Array:
         """For flat neighbours, the query of each."""

@@ -15,8 +15,8 @@ from .._arrays.core import Array, device, is_jax, itemsize, namespace
 from .._arrays.memory import aligned_empty, budget, fits, join, require
 from .._arrays.transfer import move, to_host
 from .._progress import Progress
+from .batches import Search
 from .requests import Found, Within
-from .search import Search
 
 PAIR_BYTES = 256  # of the budget, for one pair: finding and sorting it take up to half, and tiles the rest
 _WHAT = "The neighbours within this radius"

@@ -2,26 +2,31 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
-from .._arrays.core import Array, namespace
-from .._arrays.transfer import Replicated, move
+from .._arrays.core import Array, dtype_name, namespace
+from .._arrays.transfer import move
 from .._arrays.workspace import Workspace
+from .._compat import chunk_example
+from .._data import Storage, graphs
+from .._data.chunked import look_up_later
+from .._data.graphs import Later
 from .._inputs import read
 from .._kernels.metrics import Metric
-from .._ops.requests import Found, Within
-from .._ops.search import check_values
-from . import chunks, sources
+from .checks import check_values
+from .requests import Found, Request, Within
 from .tasks import Batch, Task
 
+Answer: TypeAlias = Callable[[Request, Later], Later]  # to a chunk of queries
 
-def for_each_chunk(queries: Array, task: Task, answer: Callable[[Any, int], Any]) -> list[Array]:
+
+def for_each_chunk(queries: Storage, task: Task, answer: Callable[[Later, int], Later]) -> list[Array]:
     """Joins the delayed results of answer(chunk, its first query) into Dask arrays."""
     import dask.array
 
-    examples = _example_results(task, queries._meta)
+    examples = _example_results(task, chunk_example(queries.held))
     results: list[list[Array]] = [[] for _ in examples]
-    for where, chunk in chunks.pieces(chunks.whole_along(queries, 1)):
+    for where, chunk in graphs.pieces(graphs.whole_along(queries.held, 1)):
         first, count = where[0].start, where[0].stop - where[0].start
         finished = answer(chunk, first)
         for position, (parts, example) in enumerate(zip(results, examples, strict=True)):
@@ -31,31 +36,29 @@ def for_each_chunk(queries: Array, task: Task, answer: Callable[[Any, int], Any]
     return [dask.array.concatenate(parts) for parts in results]
 
 
-def search_shards(
-    source: sources.Sharded, metric: Metric, queries: Array, are_rows: bool, task: Task
-) -> list[Array]:
+def search_shards(ask: Answer, metric: Metric, queries: Storage, are_rows: bool, task: Task) -> list[Array]:
     """One Dask task for each chunk of the rows and each of the queries."""
-    tables = [sources.table_parts(table) for table in task.tables]
+    tables = [table.later_parts() for table in task.tables]
     request = task.request.with_self() if are_rows else task.request
 
-    def answer(chunk: Any, first: int) -> Any:
-        found = source.delayed(request, chunks.task(partial(_checked, metric))(chunk))
+    def answer(chunk: Later, first: int) -> Later:
+        found = ask(request, graphs.task(partial(_checked, metric))(chunk))
         if are_rows:
-            found = chunks.task(task.request.without_self)(found, first)
-        entries = [sources.look_up_later(table, found) for table in tables]
-        return chunks.task(partial(_finish_chunk, task.finish, first))(found, *entries)
+            found = graphs.task(task.request.without_self)(found, first)
+        entries = [look_up_later(table, found.rows) for table in tables]
+        return graphs.task(partial(_finish_chunk, task.finish, first))(found, *entries)
 
     return for_each_chunk(queries, task, answer)
 
 
-def chunked_like(results: Sequence[Array], queries: Array) -> list[Array]:
+def chunked_like(results: Sequence[Array], queries: Storage) -> list[Array]:
     """Finished results on the host, as Dask arrays that line up with the queries."""
     import dask.array
 
     return [
         dask.array.from_array(
-            each if each.dtype.kind not in "biuf" else move(each, queries._meta),
-            (queries.chunks[0], *each.shape[1:]),
+            each if each.dtype.kind not in "biuf" else move(each, chunk_example(queries.held)),
+            (queries.held.chunks[0], *each.shape[1:]),
             name=False,
         )
         for each in results
@@ -83,9 +86,8 @@ def _example_results(task: Task, like: Array) -> Sequence[Array]:
     found = Found(
         xp.ones(shape), xp.zeros(shape, dtype=xp.int64), xp.ones(1, dtype=xp.int64) if flat else None
     )
-    entries = []
-    for table in task.tables:
-        array = table.array if isinstance(table, Replicated) else table
-        codes = "int" in str(array.dtype)
-        entries.append(xp.full((*shape, *array.shape[1:]), 0 if codes else 1.0))
+    entries = [
+        xp.full((*shape, *table.shape[1:]), 0 if "int" in dtype_name(table.dtype) else 1.0)
+        for table in task.tables
+    ]
     return _finish_chunk(task.finish, 0, found, *entries)

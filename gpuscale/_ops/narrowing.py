@@ -5,38 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from .._arrays.core import Array, cast, dtype_name, is_dask, itemsize, namespace
+from .._arrays.core import Array, cast, dtype_name, itemsize, namespace
 from .._arrays.functions import take_rows
-from .._arrays.memory import HOST, along, budget, size
+from .._arrays.memory import HOST, along, budget
 from .._arrays.transfer import move, to_host
-from .._arrays.workspace import Workspace
-from .._ops import quantiles
-from .._ops.moments import Moments
-from . import streams
-from .reduce import fold
+from .._data import Storage
+from .moments import Moments
 
 _SIGN = np.uint64(2**63)
 
 
-def exact_quantiles(data: Array, axis: int, fractions: Sequence[float], moments: Moments) -> Array:
-    """(fractions, features) quantiles, given the data's unweighted statistics."""
-    return quantiles.interpolate(moments.weight, fractions, partial(_order_statistics, data, axis, moments))
-
-
-def _order_statistics(data: Array, axis: int, moments: Moments, ranks: Array) -> Array:
-    if is_dask(data) or (streams.is_streamed(data) and size(data) > streams.block_size(data, 8)):
-        return _narrow(data, axis, moments, ranks)
-    if streams.is_streamed(data):
-        with Workspace(streams.offloaded(streams.load(data, (slice(None),) * len(data.shape)))) as space:
-            return quantiles.select(space.array, axis, ranks)
-    with Workspace(data) as space:
-        X = space.array
-        if isinstance(X, np.ndarray) and moments.samples * max(4, X.itemsize) > budget(X):
-            return _narrow(X, axis, moments, ranks)  # not even one column fits
-        return quantiles.select(X, axis, ranks)
-
-
-def _narrow(data: Array, axis: int, moments: Moments, ranks: Array) -> Array:
+def narrow(data: Storage, axis: int, moments: Moments, ranks: Array) -> Array:
     low, high = (np.repeat(end[:, None], ranks.shape[1], axis=1) for end in (moments.low, moments.high))
     before = np.zeros_like(ranks)  # values below each interval
     n_cuts = int(np.clip(budget(HOST) // (256 * ranks.size), 16, 4096))
@@ -44,7 +23,7 @@ def _narrow(data: Array, axis: int, moments: Moments, ranks: Array) -> Array:
         # Ranks that share an interval share its bins.
         intervals = {(f, low[f, r], high[f, r]): None for f, r in np.argwhere(unsettled).tolist()}
         job = partial(_histograms, axis, list(intervals), n_cuts)
-        found = fold(data, axis, job, _add, bytes_each=2, in_blocks=True)
+        found = data.fold(axis, job, _add, bytes_each=2)
         bins = dict(zip(intervals, found, strict=True))
         for f, r in np.argwhere(unsettled).tolist():
             counts, least, most = bins[f, low[f, r], high[f, r]]

@@ -1,0 +1,1 @@
+"""Exact search: the fitted rows, the two kinds of request, and the one scan behind every screen."""

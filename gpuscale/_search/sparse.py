@@ -1,0 +1,102 @@
+"""Search among sparse rows: by an inverted index on the CPU, and otherwise through small dense blocks."""
+
+import math
+
+from .._arrays.core import Array
+from .._arrays.memory import budget, join, spans
+from .._arrays.sparse import Csr, without_empty_columns
+from .._kernels import dispatch, policy
+from .._kernels.contracts import Screen
+from .._kernels.metrics import Metric
+from .index import Index
+
+_BLOCK_BYTES = 64  # of the budget, for each value of a dense block: its copies, its index and its tiles
+_MOST_BLOCK_ROWS = 512  # more rows bring more columns, which every pair in the block pays for
+
+
+def index_over(X: Array | Csr, metric: Metric, largest: float, n_queries: int | None = None) -> Index:
+    return (SparseIndex if isinstance(X, Csr) else Index)(X, metric, largest, n_queries)
+
+
+def as_dense(block: Array | Csr) -> Array:
+    return block.dense() if isinstance(block, Csr) else block
+
+
+def as_sparse(block: Array | Csr) -> Csr:
+    return block if isinstance(block, Csr) else Csr.of_dense(block)
+
+
+class SparseIndex(Index):
+    """Its queries are a Csr too."""
+
+    X: Csr
+
+    @property
+    def anchor(self) -> Array:
+        return self.X.values
+
+    def _block_width(self) -> int:
+        """About the columns of a dense block."""
+        longest = 2 * _MOST_BLOCK_ROWS * (self.X.values.shape[0] // self.n_rows + 1)
+        return min(self.n_features, longest) if self.metric.ignores_zeros else self.n_features
+
+    def screen(self, n_queries: int) -> Screen | None:
+        if not self._may_screen:
+            return None
+        work = policy.pair_work(self.n_rows, self._block_width(), self.metric, n_queries)
+        family = dispatch.choose("sparse_screen", self.X, work, (self.metric,))
+        if family not in self._screens:
+            built = dispatch.run("sparse_screen", self.X, self.metric, work=work)
+            self._screens[family] = None if built is NotImplemented else built
+        return self._screens[family]
+
+    def batch_sizes(self, n_queries: int, k: int) -> tuple[int, int]:
+        first, limit = super().batch_sizes(n_queries, k)
+        return max(first, _MOST_BLOCK_ROWS), limit
+
+    def _charge(self, began: float) -> None:
+        dispatch.charge("sparse_screen", self.X, began)
+
+    def _block_rows(self) -> int:
+        """Rows, and as many queries, that usually fit the budget as dense blocks."""
+        room = budget(self.anchor) // (2 * _BLOCK_BYTES)
+        if self._block_width() == self.n_features:
+            return max(1, room // self.n_features)
+        return max(1, min(_MOST_BLOCK_ROWS, math.isqrt(room * _MOST_BLOCK_ROWS // self._block_width())))
+
+    def _tiles(self, n_queries: int, k: int, pairs: int) -> tuple[list[slice], list[slice]]:
+        width = min(self._block_rows(), pairs)
+        return spans(n_queries, min(self._block_rows(), pairs // min(width, self.n_rows))), spans(
+            self.n_rows, width
+        )
+
+    def _dense_pair(self, rows: Csr, queries: Csr) -> tuple[Index, Array] | None:
+        """None if unusually long rows make them too large."""
+        if self.metric.ignores_zeros and self.n_features > _MOST_BLOCK_ROWS:
+            rows, queries = without_empty_columns(rows, queries)
+        count = rows.shape[0] + queries.shape[0]
+        if count > 2 and count * rows.shape[1] * _BLOCK_BYTES > 2 * budget(self.anchor):
+            return None
+        return Index(rows.dense(), self.metric, self._largest, queries.shape[0]), queries.dense()
+
+    def _nearest_in(self, span: slice, queries: Csr, k: int) -> tuple[Array, Array]:
+        if (dense := self._dense_pair(self.X[span, :], queries)) is None:
+            return super()._nearest_in(span, queries, k)
+        index, asked = dense
+        return index.nearest(asked, min(k, index.n_rows))
+
+    def distances(self, span: slice, queries: Csr, dtype: str = "float64") -> Array:
+        X = self.X[span, :]
+        work = queries.shape[0] * X.shape[0] * (self._block_width() + 4)
+        found = dispatch.run("sparse_distances", X, queries, self.metric, dtype, work=work)
+        return self._by_blocks(X, queries, dtype) if found is NotImplemented else found
+
+    def _by_blocks(self, X: Csr, queries: Csr, dtype: str) -> Array:
+        """Halves the longer side until the dense blocks fit."""
+        longest = max(X.shape[0], queries.shape[0])
+        if longest <= self._block_rows() and (dense := self._dense_pair(X, queries)):
+            return dense[0].distances(slice(None), dense[1], dtype)
+        halves = spans(longest, (longest + 1) // 2)
+        if longest == X.shape[0]:
+            return join([self._by_blocks(X[half, :], queries, dtype) for half in halves], axis=1)
+        return join([self._by_blocks(X, queries[half, :], dtype) for half in halves])
