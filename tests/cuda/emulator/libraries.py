@@ -1,4 +1,4 @@
-"""NumPy in place of the three libraries that CuPy uses as machine code: cuBLAS, cuRAND and Thrust."""
+"""NumPy in place of the libraries that CuPy uses as machine code: cuBLAS, cuRAND and Thrust."""
 
 import sys
 from types import ModuleType
@@ -87,7 +87,14 @@ class Curand(_Library):
         view(address, np.float32, count)[:] = self._random.normal(mean, deviation, count)
 
 
-STAND_INS = [Cublas, Curand]
+class Cusparse(_Library):
+    """It computes nothing. CuPy imports it just to hold a sparse matrix."""
+
+    createMatDescr = _Library._new_handle
+    destroyMatDescr = _Library._nothing
+
+
+STAND_INS = [Cublas, Curand, Cusparse]
 
 
 def replace_before_import(machine):
