@@ -1,11 +1,56 @@
 """The private names of other libraries that gpuscale relies on, so that a change to one is mended here.
 
-The CPU kernels extend Numba's compiler, and import what that takes themselves.
+The CPU kernels extend Numba's compiler, and import what that takes themselves. A subclass also overrides
+private members of its base where it is defined; tests/test_project.py lists those.
 """
 
 from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.neighbors._base import NeighborsBase as SklearnNeighbors
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._set_output import _get_output_config as output_config
+from sklearn.utils._set_output import _wrap_data_with_container as as_container
+
+__all__ = ["Interval", "SklearnNeighbors", "StrOptions", "as_container", "output_config"]
+
+OUTPUT_CHOICE = "_sklearn_output_config"  # the attribute that `set_output` writes
+
+
+def validate_parameters(model: BaseEstimator) -> None:
+    """Checks them against the model's `_parameter_constraints`."""
+    model._validate_params()
+
+
+def fitted_rows(model: SklearnNeighbors) -> Any:
+    return model._fit_X
 
 
 def chunk_example(dask_array: Any) -> Any:
     """An empty array of the type of a Dask array's chunks."""
     return dask_array._meta
+
+
+def edits_of(tensor: Any) -> int:
+    """How often a torch tensor has been changed in place."""
+    return tensor._version
+
+
+def torch_has_modes() -> bool:
+    """Whether any dispatch or function mode is on. It is quicker than asking which."""
+    import torch
+
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack())
+
+
+def torch_is_faking() -> bool:
+    import torch
+
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def is_under_functorch(tensor: Any) -> bool:
+    """Whether vmap, grad or another of torch.func's transforms has wrapped a tensor."""
+    import torch
+
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)

@@ -1,17 +1,41 @@
-"""What all estimators share: remembering and checking their input's columns, and changing in one step."""
+"""What all estimators share: checking their input's columns, changing in one step, and their saved state."""
 
 import warnings
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
+from ._arrays.core import Array
+from ._compat import OUTPUT_CHOICE
 from ._inputs import column_labels, feature_labels
 
+Saved: TypeAlias = dict[str, Any]  # parameters or state, as a file holds them
+
 _MOST_LISTED = 5
+_SAVED_IF_SET = ("n_features_in_", "feature_names_in_", "_other_labels", "n_samples_seen_", OUTPUT_CHOICE)
+
+
+def expect(array: Array, shape: tuple[int, ...], name: str, dtype: str | None = None) -> None:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, not {shape}")
+    if dtype and array.dtype != dtype:
+        raise ValueError(f"{name} has dtype {array.dtype}, not {dtype}")
+
+
+def check_fitted(model: BaseEstimator) -> None:
+    """Unlike scikit-learn, this looks at every step of a pipeline."""
+    if not isinstance(model, Pipeline):
+        check_is_fitted(model, msg="The %(name)s is not fitted.")
+        return
+    for _, step in model.steps:
+        if step not in (None, "passthrough"):
+            check_fitted(step)
 
 
 def describe_column(X: Any, column: int, axis: int = -1) -> str:
@@ -23,6 +47,8 @@ class Estimator(BaseEstimator):
     n_features_in_: int
     # Names that are not strings, which scikit-learn neither records nor checks.
     _other_labels: list[str] | None = None
+    # What every fit sets and a file holds as it is. There, the names have no underscore at either end.
+    _saved_attributes: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     @cache
@@ -45,6 +71,38 @@ class Estimator(BaseEstimator):
         """Takes on, in one step, the state of a snapshot that has been fitted."""
         self.__dict__ = fitted.__dict__
         return self
+
+    def _check_parameters(self) -> None:
+        """Refuses the parameters that are wrong for any data."""
+
+    def _saved_parameters(self) -> Saved:
+        self._check_parameters()
+        return self.get_params(deep=False)
+
+    def _saved_state(self) -> Saved:
+        """It is called on a snapshot."""
+        held = vars(self)
+        return {
+            name.strip("_"): held[name] for name in self._saved_attributes + _SAVED_IF_SET if name in held
+        }
+
+    @classmethod
+    def _from_saved(cls, parameters: Saved, state: Saved) -> Self:
+        model = cls(**parameters)
+        model._check_parameters()
+        for name in _SAVED_IF_SET:
+            if name.strip("_") in state:
+                setattr(model, name, state[name.strip("_")])
+        if state.keys() - {OUTPUT_CHOICE.strip("_")}:  # an example in a grid of scalers has no fit
+            model._restore_fit(state)
+        return model
+
+    def _restore_fit(self, state: Saved) -> None:
+        """Undoes `_saved_state`. A file may hold anything, so this checks all that a kernel would trust."""
+        for name in self._saved_attributes:
+            setattr(self, name, state[name.strip("_")])
+        if "feature_names_in_" in self.__dict__:
+            expect(self.feature_names_in_, (self.n_features_in_,), "feature_names_in")
 
     def _not_fitted(self) -> NotFittedError:
         return NotFittedError(f"This {self._title} instance is not fitted yet. Call 'fit' first.")

@@ -11,6 +11,7 @@ import torch.distributed
 
 from ._arrays.core import Array, dtype_name, is_traced
 from ._arrays.transfer import to_host
+from ._compat import edits_of
 from ._kernels.contracts import Terms
 from ._ops.scaling import Recipe, target_width, trace_affine
 from ._scalers.affine import AffineScaler, IncrementalScaler
@@ -144,7 +145,7 @@ def _stamp(buffer: torch.Tensor) -> object:
     """What changes when the buffer does. Reading one on a device would wait for the device."""
     if buffer.is_cpu:
         return buffer.numpy().tobytes()
-    return id(buffer), buffer.is_inference() or buffer._version
+    return id(buffer), buffer.is_inference() or edits_of(buffer)
 
 
 def as_module(scaler: Scaler) -> ScalerModule:

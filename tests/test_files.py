@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -139,6 +140,29 @@ def test_a_bad_file_is_named(damage, message, path):
     for source in (path, io.BytesIO(path.read_bytes())):
         with pytest.raises(ValueError, match=message):
             gs.load(source)
+
+
+@pytest.mark.parametrize(
+    ("name", "wrong", "message"),
+    [
+        ("columns", [0, 1, 3], "outside its shape"),
+        ("columns", [0, -1, 2], "outside its shape"),
+        ("columns", [0, 1], "do not ascend"),
+        ("starts", [0, 2, 1, 3], "do not ascend"),
+        ("starts", [0, 9, 9, 0], "do not ascend"),
+        ("starts", [-1, 1, 2, 3], "do not ascend"),
+        ("starts", [0, 1, 2, 4], "do not ascend"),
+        ("starts", [0, 1, 3], "inconsistent"),
+        ("starts", [], "inconsistent"),
+        ("values", [1, 1], "inconsistent"),
+    ],
+)
+def test_bad_sparse_rows_are_refused(name, wrong, message, path):
+    gs.save(gs.NearestNeighbors().fit(scipy.sparse.eye_array(3)), path)
+    key = next(key for key in load_file(path) if key.endswith(f"rows.{name}"))
+    _rewrite(path, lambda held: held | {key: np.array(wrong, held[key].dtype)})
+    with pytest.raises(ValueError, match=message):
+        gs.load(path)
 
 
 def test_a_write_that_the_system_refuses_is_an_os_error(model, path):

@@ -70,6 +70,43 @@ def test_imports_point_downwards():
     assert not upward
 
 
+# Private members of a base class, which a subclass must name to override them.
+OVERRIDDEN = {
+    *("_parameter_constraints", "_get_param_names", "_n_features_out", "_fit_X", "_fit_method", "_tree"),
+    *("_apply", "_load_from_state_dict", "_buffers"),
+}
+NAMED_TUPLE = {"_asdict", "_fields", "_make", "_replace"}  # public, for all their underscores
+
+
+def _private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def _foreign_private_names(trees):
+    """Private names that are imported from another library, or that are read and defined nowhere here."""
+    own = OVERRIDDEN | NAMED_TUPLE
+    for node in (node for tree in trees.values() for node in ast.walk(tree)):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            own.add(node.name)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            own.add(getattr(node, "attr", None) or getattr(node, "id", None))
+    for where, tree in trees.items():
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
+                for name in (f"{getattr(node, 'module', '')}.{alias.name}" for alias in node.names):
+                    if any(map(_private, name.split("."))) and not name.startswith("gpuscale."):
+                        yield where, name
+            elif isinstance(node, ast.Attribute) and _private(node.attr) and node.attr not in own:
+                yield where, node.attr
+
+
+def test_private_names_of_other_libraries_stand_in_one_file():
+    trees = {path.relative_to(ROOT / "gpuscale").as_posix(): ast.parse(path.read_text()) for path in SOURCES}
+    found = set(_foreign_private_names(trees))
+    assert {("_compat.py", "_C"), ("_compat.py", "sklearn.utils._param_validation.Interval")} <= found
+    assert {where for where, _ in found} <= {"_compat.py", "_kernels/cpu/jit.py"}, found  # it extends Numba
+
+
 @pytest.mark.parametrize(
     "path", [path for path in SOURCES if ">>> " in path.read_text()], ids=lambda path: path.stem
 )

@@ -14,7 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 import gpuscale as gs
 from gpuscale._io.files import FORMAT_VERSION
-from gpuscale._io.models import CLASSES
+from gpuscale._io.values import CLASSES
 from tests.optional import pd
 
 
@@ -96,6 +96,38 @@ def test_files_of_every_format_load(name, version):
         assert_array_equal(found, wanted)
     else:
         assert_allclose(found, wanted, rtol=4 * np.finfo(found.dtype).eps)
+
+
+def _sparse_rows():
+    rows = np.arange(60.0).reshape(12, 5) % 7 * (np.arange(60).reshape(12, 5) % 3 == 0)
+    rows[4] = 0
+    return scipy.sparse.csr_array(rows)
+
+
+def test_a_file_with_sparse_rows_loads():
+    loaded = gs.load(Path(__file__).parent / "saved/2/sparse-rows.safetensors")
+    model, queries = gs.KNeighborsClassifier(3).fit(_sparse_rows().toarray(), LABELS), np.eye(5) * 3
+    assert_array_equal(loaded.kneighbors(queries), model.kneighbors(queries))
+    assert_array_equal(loaded.predict(queries), model.predict(queries), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "metric"),
+    [
+        (scipy.sparse.coo_matrix(_sparse_rows()), "cosine"),
+        (_sparse_rows().astype(bool).tocsc(), "manhattan"),
+        (scipy.sparse.csr_array((12, 5), dtype=np.float32), "euclidean"),
+        (scipy.sparse.eye_array(12, 2**22, k=2**21), "euclidean"),
+        (gs.KNeighborsTransformer(n_neighbors=4).fit_transform(_sparse_rows().toarray()), "precomputed"),
+    ],
+)
+def test_sparse_rows_stay_sparse(rows, metric, tmp_path):
+    model = gs.KNeighborsRegressor(3, metric=metric).fit(rows, AMOUNTS)
+    gs.save(model, tmp_path / "model")
+    loaded = gs.load(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size < 4000
+    assert_array_equal(loaded.kneighbors(), model.kneighbors())
+    assert_array_equal(loaded.predict(rows), model.predict(rows), strict=True)
 
 
 @pytest.mark.backends(keep=lambda backend: not backend.slow)

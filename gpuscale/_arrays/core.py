@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import array_api_compat
 import numpy as np
 
+from .._compat import is_under_functorch, torch_has_modes, torch_is_faking
+
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
 
@@ -62,12 +64,11 @@ def torch_is_recording() -> bool:
 
     if torch.compiler.is_compiling():
         return True
-    if not (torch._C._len_torch_dispatch_stack() or torch._C._len_torch_function_stack()):
+    if not torch_has_modes():
         return False
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-    fake = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
-    return fake is not None or get_proxy_mode() is not None
+    return torch_is_faking() or get_proxy_mode() is not None
 
 
 def is_traced(x: object) -> bool:
@@ -81,7 +82,7 @@ def is_traced(x: object) -> bool:
             or tensor.is_meta
             or torch.jit.is_tracing()
             or (tensor.requires_grad and torch.is_grad_enabled())
-            or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+            or is_under_functorch(tensor)
             or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
         )
     return is_instance(x, "jax.core", "Tracer")

@@ -6,14 +6,28 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 from sklearn import model_selection
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, is_array, numpy_dtype
 from .._arrays.transfer import to_host
-from . import models
+from .._estimator import Estimator, check_fitted
+from .._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
+from .._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
+from .._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors
+from .._scalers.names import SCALERS
+from .._selection.estimators import KNeighborsClassifierCV, KNeighborsRegressorCV
 
+CLASSES: dict[str, type[Estimator]] = {
+    kind.__name__: kind
+    for kind in (
+        *SCALERS.values(),
+        *(NearestNeighbors, KNeighborsTransformer, KNeighborsClassifier, RadiusNeighborsClassifier),
+        *(KNeighborsRegressor, RadiusNeighborsRegressor, KNeighborsClassifierCV, KNeighborsRegressorCV),
+    )
+}
 _SPLITTERS = {
     name: getattr(model_selection, name)
     for name in (
@@ -36,6 +50,17 @@ def _stored_as(dtype: Any) -> Any:
     return np.dtype(f"u{dtype.itemsize}") if dtype.kind in "mM" or dtype.name == "bfloat16" else dtype
 
 
+def _sparse(values: Array, columns: Array, starts: Array, shape: list[int]) -> csr_array:
+    """Kernels trust these arrays. SciPy checks their lengths, but does not always look at what they hold."""
+    if columns.dtype.kind != "i" or starts.dtype.kind != "i":
+        raise ValueError("a sparse matrix's columns and starts are not signed integers")
+    if starts[0] != 0 or starts[-1] != len(columns) or (starts[1:] < starts[:-1]).any():
+        raise ValueError("a sparse matrix's starts do not ascend from 0 to its number of values")
+    if columns.size and not 0 <= columns.min() <= columns.max() < shape[1]:
+        raise ValueError("a sparse matrix has a column outside its shape")
+    return csr_array((values, columns, starts), shape=tuple(shape))
+
+
 class Writer:
     def __init__(self) -> None:
         self.tensors: dict[str, Array] = {}
@@ -46,7 +71,7 @@ class Writer:
                 f"save takes a model and then a path, but got a {type(model).__name__} as the model."
             )
         encoded = self._encode(model, type(model).__name__)
-        models.check_fitted(model)
+        check_fitted(model)
         return encoded
 
     def _encode(self, value: Any, name: str) -> Any:
@@ -64,6 +89,9 @@ class Writer:
             return {"kind": "range", "items": [value.start, value.stop, value.step]}
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             return {"kind": "dict", "items": self._fields(value, name)}
+        if isinstance(value, csr_array):
+            arrays = {"values": value.data, "columns": value.indices, "starts": value.indptr}
+            return {"kind": "sparse", "shape": list(map(int, value.shape)), **self._fields(arrays, name)}
         if is_array(value):
             return self._array(to_host(value), name)
         return self._object(value, name)
@@ -102,16 +130,17 @@ class Writer:
             held = vars(value) | getattr(value, "cvargs", {})
             parameters = {key: held[key] for key in inspect.signature(type(value)).parameters}
             return {"kind": "splitter", "class": kind, "parameters": self._fields(parameters, name)}
-        if models.CLASSES.get(kind) is not type(value):
+        if CLASSES.get(kind) is not type(value):
             what = "a function" if inspect.isroutine(value) else f"a {type(value).__module__}.{kind}"
             raise TypeError(
                 f"{name} cannot be saved: it is {what}, and a file holds only gpuscale's models and data."
             )
+        model = value._snapshot()
         return {
             "kind": "estimator",
             "class": kind,
-            "parameters": self._fields(models.parameters_of(value), name),
-            "state": self._fields(models.state_of(value), name),
+            "parameters": self._fields(model._saved_parameters(), name),
+            "state": self._fields(model._saved_state(), name),
         }
 
 
@@ -123,7 +152,7 @@ class Reader:
         if encoded["kind"] not in ("estimator", "pipeline"):
             raise ValueError("it holds no model")
         model = self._decode(encoded)
-        models.check_fitted(model)
+        check_fitted(model)
         return model
 
     def _fields(self, fields: dict[str, Any]) -> dict[str, Any]:
@@ -152,13 +181,19 @@ class Reader:
                 items, dtype = self._decode(value["items"]), np.dtype(value["dtype"])
                 items = [item.encode("latin-1") for item in items] if dtype.kind == "S" else items
                 return np.fromiter(items, dtype, len(items)).reshape(value["shape"])
+            case "sparse":
+                return _sparse(
+                    *(self._decode(value[key]) for key in ("values", "columns", "starts", "shape"))
+                )
             case "pipeline":
                 return Pipeline([(label, self._decode(step)) for label, step in value["steps"]])
             case "splitter":
                 return _SPLITTERS[value["class"]](**self._fields(value["parameters"]))
             case "estimator":
+                if value["class"] not in CLASSES:
+                    raise ValueError(f"gpuscale has no estimator {value['class']!r}")
                 state = self._fields(value["state"])
                 if self._version == 1 and "moments" in state:  # only equal values were constant then
                     state["moments"]["rounded"] = np.zeros_like(state["moments"]["weight"])
-                return models.rebuild(value["class"], self._fields(value["parameters"]), state)
+                return CLASSES[value["class"]]._from_saved(self._fields(value["parameters"]), state)
         raise ValueError(f"a value has the unknown kind {value['kind']!r}")

@@ -8,13 +8,12 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, TypeAlias
 
 from joblib import cpu_count
-from sklearn.neighbors._base import NeighborsBase as SklearnNeighbors
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.core import FLOATS, Array, dtype_name
+from .._compat import Interval, SklearnNeighbors, StrOptions, fitted_rows, validate_parameters
 from .._config import config_context
 from .._data import Storage, read_matrix
-from .._estimator import Estimator
+from .._estimator import Estimator, Saved, expect
 from .._kernels.metrics import NAMES, Metric
 from .._search.corpus import Corpus
 from .._search.precomputed import Given, corpus_of, metric_named
@@ -49,6 +48,11 @@ class NeighborsBase(Estimator):
     n_jobs: int | None
     copy: bool
     _corpus: Corpus
+    _saved_attributes: ClassVar[tuple[str, ...]] = (
+        "effective_metric_",
+        "effective_metric_params_",
+        "n_samples_fit_",
+    )
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
@@ -75,6 +79,9 @@ class NeighborsBase(Estimator):
         """Stores the arguments of `__init__`, whose signature is what scikit-learn reads."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
+    def _check_parameters(self) -> None:
+        validate_parameters(self)
+
     def _resolve_metric(self) -> Metric:
         extra = dict(self.metric_params or {})
         if callable(self.metric):
@@ -94,11 +101,11 @@ class NeighborsBase(Estimator):
         return metric_named(self.metric, p)
 
     def _read_rows(self, X: Any) -> Storage:
-        self._validate_params()
+        self._check_parameters()
         if isinstance(X, NeighborsBase) and X.__sklearn_is_fitted__():
             X = X._corpus.original
         elif isinstance(X, SklearnNeighbors):
-            X = X._fit_X
+            X = fitted_rows(X)
         elif hasattr(X, "get_arrays"):  # scikit-learn's KDTree and BallTree
             X = X.get_arrays()[0]
         return read_matrix(X, type(self).__name__)
@@ -116,6 +123,19 @@ class NeighborsBase(Estimator):
         self.effective_metric_params_ = {
             name: value for name, value in (self.metric_params or {}).items() if name != "p"
         } | metric.effective_parameters
+
+    def _saved_state(self) -> Saved:
+        return super()._saved_state() | (self._saved_fit() if self.__sklearn_is_fitted__() else {})
+
+    def _saved_fit(self) -> Saved:
+        rows, metric = self._corpus.rows, self._corpus.metric
+        return {"rows": rows.to_save(), "metric": metric.saved_as, "p": metric.p}
+
+    def _restore_fit(self, state: Saved) -> None:
+        super()._restore_fit(state)
+        rows = read_matrix(state["rows"], "load")
+        expect(rows, (self.n_samples_fit_, self.n_features_in_), "rows")
+        self._corpus = corpus_of(rows, metric_named(state["metric"], state["p"]), copy=False)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_corpus" in self.__dict__

@@ -15,7 +15,8 @@ from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, namespace
 from .._arrays.functions import take_rows
 from .._arrays.transfer import Replicated, move, to_host
 from .._arrays.workspace import Workspace
-from .._data import Storage, on_host
+from .._data import Dense, Storage, on_host
+from .._estimator import Saved, expect
 from .._ops import voting
 from .._search.tasks import Batch
 from .base import MetricName
@@ -105,6 +106,7 @@ class Classifier(Supervised):
     classes_: Any
     outputs_2d_: bool
     _class_counts: list[int]  # for each output; the positions in `_targets` stay below them
+    _saved_attributes = (*Supervised._saved_attributes, "classes_", "outputs_2d_")
 
     def _encode(self, y: Array) -> dict[str, Any]:
         classes, table = encode_labels(y)
@@ -115,6 +117,17 @@ class Classifier(Supervised):
             "_targets": table,
             "_class_counts": list(map(len, classes)),
         }
+
+    def _restore_fit(self, state: Saved) -> None:
+        super()._restore_fit(state)
+        targets, sizes = (
+            state["targets"],
+            list(map(len, self.classes_ if self.outputs_2d_ else [self.classes_])),
+        )
+        expect(targets, (self.n_samples_fit_, len(sizes)), "targets", "int64")
+        if targets.min() < 0 or (targets.max(axis=0) >= sizes).any():
+            raise ValueError("a label is not among the classes")
+        self._targets, self._class_counts = Dense(targets), sizes
 
     def _classes(self) -> list[Array]:
         classes = list(map(np.asarray, self.classes_ if self.outputs_2d_ else [self.classes_]))
@@ -196,6 +209,7 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised, neighbors.RadiusNe
 
     outlier_label: Any
     outlier_label_: list[Any] | None
+    _saved_attributes = (*Classifier._saved_attributes, "outlier_label_")
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **RadiusSupervised._parameter_constraints,

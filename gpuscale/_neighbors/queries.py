@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 import scipy.sparse
 import sklearn
-from sklearn.utils._param_validation import Interval
 
 from .._arrays.core import Array
 from .._arrays.transfer import to_host
+from .._compat import Interval
 from .._data import Storage, all_on_host, on_host
 from .._inputs import read_host
 from .._kernels.metrics import Metric

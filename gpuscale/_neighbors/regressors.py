@@ -11,6 +11,7 @@ from sklearn.metrics import r2_score
 
 from .._arrays.core import Array, namespace
 from .._data import storage_of
+from .._estimator import Saved, expect
 from .._inputs import read
 from .._ops import voting
 from .._search.tasks import Batch
@@ -40,6 +41,7 @@ def _present(
 class Regressor(Supervised):
     _target_dtype: str | None
     _target_shape: Sequence[int]
+    _saved_attributes = (*Supervised._saved_attributes, "_target_dtype", "_target_shape")
 
     def _encode(self, y: Array) -> dict[str, Any]:
         y = read(y, "y")
@@ -48,6 +50,13 @@ class Regressor(Supervised):
             "_target_dtype": distance_dtype(storage_of(y)),
             "_target_shape": list(y.shape[1:]),
         }
+
+    def _restore_fit(self, state: Saved) -> None:
+        super()._restore_fit(state)
+        expect(
+            state["targets"], (self.n_samples_fit_, max(self._target_shape, default=1)), "targets", "float64"
+        )
+        self._targets = encode_amounts(state["targets"])
 
     def _predictions(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
         queries = self._read_queries(X)

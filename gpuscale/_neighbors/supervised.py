@@ -6,12 +6,13 @@ from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.core import Array, cast, namespace
 from .._arrays.memory import join
 from .._arrays.transfer import move, to_host
+from .._compat import Interval, StrOptions
 from .._data import Dense, Storage, all_on_host, on_host
+from .._estimator import Saved
 from .._inputs import as_labels, read, read_weights
 from .._kernels.metrics import Metric
 from .._ops import voting
@@ -181,6 +182,15 @@ class Supervised(NeighborsBase):
         )
         model._fit_rows(X, data)
         return self._become(model)
+
+    def _saved_fit(self) -> Saved:
+        weights = self._shares and self._shares.to_save()
+        return super()._saved_fit() | {"targets": self._targets.to_save(), "sample_weight": weights}
+
+    def _restore_fit(self, state: Saved) -> None:
+        super()._restore_fit(state)
+        weights = state["sample_weight"]
+        self._shares = None if weights is None else Dense(read_weights(weights, self.n_samples_fit_))
 
     def _predict(
         self,

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, Self
 
 from sklearn import neighbors
-from sklearn.utils._param_validation import StrOptions
 
+from .._compat import StrOptions
 from .base import MetricName
 from .queries import KNeighborsQueries, RadiusQueries, checked_k
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._arrays.core import Array, is_array, torch_is_compiling
 from .._data import Storage, read_data
+from .._estimator import Saved, expect
 from .._inputs import is_frame, read_host
 from .._ops import moments
 from .._ops.moments import Moments
@@ -126,6 +127,14 @@ class AffineScaler(Scaler):
         centre, spread = (np.asarray(each, dtype=np.float64).reshape(-1) for each in recipe[:2])
         return Recipe(centre * np.ones_like(spread), spread * np.ones_like(centre), *recipe[2:])
 
+    def _restore_fit(self, state: Saved) -> None:
+        super()._restore_fit(state)
+        for name in self._saved_attributes:
+            if (vector := getattr(self, name)) is not None:
+                expect(np.atleast_1d(vector), (self._expected_width() or 1,), name)
+        if (self._vectors().spread <= 0).any():
+            raise ValueError("a feature's spread is not positive")
+
     def _check_lengths(self) -> None:
         """Kernels read one value for each feature, or one for all."""
         width, source = getattr(self, "n_features_in_", None), "n_features_in_ is"
@@ -155,6 +164,17 @@ class IncrementalScaler(AffineScaler):
 
     def _learn(self, X: Any, data: Storage) -> None:
         self._adopt(self._measure(X, data))
+
+    def _saved_state(self) -> Saved:
+        measured = {"moments": self._moments._asdict()} if "_moments" in self.__dict__ else {}
+        return super()._saved_state() | measured
+
+    def _restore_fit(self, state: Saved) -> None:
+        super()._restore_fit(state)
+        if "moments" in state:
+            self._moments = Moments(**state["moments"])
+            for field in Moments._fields[1:]:
+                expect(state["moments"][field], (self._expected_width() or 1,), field, "float64")
 
     def _summary(self) -> Moments:
         if not self.__sklearn_is_fitted__():

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils._set_output import _get_output_config, _wrap_data_with_container
 
 from .._arrays.core import (
     FLOATS,
@@ -18,8 +17,9 @@ from .._arrays.core import (
     is_traced,
     namespace,
 )
+from .._compat import as_container, output_config, validate_parameters
 from .._data import Dense, Step, Storage, on_host, read_data
-from .._estimator import Estimator, describe_column
+from .._estimator import Estimator, Saved, describe_column
 from .._inputs import as_table, check_not_empty, column_labels, read_weights, wrong_dimensions
 from .._ops import summaries
 from .._ops.moments import Moments
@@ -44,7 +44,7 @@ class _Transform:
         scaled = self._map(X, False, copy, out)
         if out is not None or (type(X) is not np.ndarray and is_traced(X)):
             return scaled
-        if _get_output_config("transform", self)["dense"] == "default":
+        if output_config("transform", self)["dense"] == "default":
             return scaled
         return self._as_frame(scaled, X)
 
@@ -60,7 +60,7 @@ class _Transform:
         namer = self._snapshot()
         if not hasattr(namer, "n_features_in_"):  # it takes any columns, and passes their names on
             namer._record_columns(X, scaled.shape[-1] if scaled.ndim == 2 else 1)
-        return _wrap_data_with_container("transform", scaled, as_table(X), namer)
+        return as_container("transform", scaled, as_table(X), namer)
 
 
 class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -91,10 +91,13 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
             _accepted.get(type(self)),
         )
         if accepted is None or not all(map(is_, values, accepted)):
-            self._validate_params()
+            validate_parameters(self)
             _accepted[type(self)] = values
         if self.dtype is not None:
             _float_name(self.dtype)
+
+    def _saved_parameters(self) -> Saved:
+        return super()._saved_parameters() | {"dtype": None if self.dtype is None else dtype_name(self.dtype)}
 
     def _axis(self, data: Storage) -> int:
         ndim = len(data.shape)

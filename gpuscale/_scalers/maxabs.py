@@ -37,6 +37,7 @@ class MaxAbsScaler(IncrementalScaler, preprocessing.MaxAbsScaler):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {**Scaler._parameter_constraints, "clip": ["boolean"]}
+    _saved_attributes = ("max_abs_", "scale_")
     _recipe_attributes = ("scale_",)
 
     def __init__(

@@ -46,6 +46,7 @@ class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
         "feature_range": [tuple, list],
         "clip": ["boolean"],
     }
+    _saved_attributes = ("data_min_", "data_max_")
     _recipe_attributes = ("data_min_", "data_max_", "feature_range")
 
     def __init__(

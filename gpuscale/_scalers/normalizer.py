@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 from sklearn import preprocessing
-from sklearn.utils._param_validation import StrOptions
 
 from .._arrays.core import Array, torch_is_compiling
+from .._compat import StrOptions
 from .._data import Step, read_data
 from .._ops.scaling import apply_norm, trace_norm
 from .base import Scaler

@@ -49,6 +49,7 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
         "quantile_range": [tuple, list],
         "unit_variance": ["boolean"],
     }
+    _saved_attributes = ("center_", "scale_", "_half_scale")
     _recipe_attributes = ("center_", "scale_")
     _half_scale: Any = None
 

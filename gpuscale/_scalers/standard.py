@@ -5,8 +5,8 @@ from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 from sklearn import preprocessing
-from sklearn.utils._param_validation import Interval
 
+from .._compat import Interval
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .affine import IncrementalScaler, read_constants
@@ -48,6 +48,7 @@ class StandardScaler(CentringScaler, IncrementalScaler, preprocessing.StandardSc
         "with_std": ["boolean"],
         "ddof": [Interval(Real, 0, None, closed="left")],
     }
+    _saved_attributes = ("mean_", "var_", "scale_")
     _recipe_attributes = ("mean_", "scale_")
 
     def __init__(

@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from .._arrays.core import Array
 from .._data import Storage, on_host, read_matrix, storage_of
-from .._estimator import Estimator
+from .._estimator import Estimator, Saved, check_fitted, expect
 from .._inputs import as_labels, read_weights
 from .._neighbors.classifiers import KNeighborsClassifier
 from .._neighbors.regressors import KNeighborsRegressor
@@ -48,6 +48,7 @@ def _options(values: Any, name: str) -> list[Any]:
 class KNeighborsCV(MultiOutputMixin, Estimator):
     _model: ClassVar[type[KNeighborsClassifier] | type[KNeighborsRegressor]]
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}  # it is the splitter that asks
+    _saved_attributes = ("cv_results_", "best_index_", "best_estimator_", "n_splits_", "refit_time_")
 
     def __init__(
         self,
@@ -119,7 +120,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
             raise ValueError("Precomputed distances cannot be scaled. Use GridSearchCV for them.")
         for metric, rule in product(grid.metric, grid.weights):
             model = self._new_model(metric=metric, weights=rule)
-            model._validate_params()
+            model._check_parameters()
             model._resolve_metric().check_width(data.shape[1])
         for scaler in map(fresh_scaler, grid.scaler):
             if isinstance(scaler, Scaler):
@@ -181,6 +182,14 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
                     cells[2] = (started - ready) / len(variants)
                     progress.advance(1)
         return measured
+
+    def _restore_fit(self, state: Saved) -> None:
+        super()._restore_fit(state)
+        check_fitted(self.best_estimator_)
+        results = self.cv_results_
+        expect(results["mean_test_score"], (len(results["params"]),), "the scores")
+        for key in self.best_params_:
+            results[f"param_{key}"] = np.ma.MaskedArray(results[f"param_{key}"], mask=False)
 
     def _winner(self, X: Any) -> Pipeline:
         if not hasattr(self, "best_estimator_"):
