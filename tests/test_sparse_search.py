@@ -243,7 +243,7 @@ class TestGraphsAsPrecomputedDistances:
         assert_array_equal(model.kneighbors(graph), [[[0], [1], [3]], [[1], [0], [2]]])
         offsets, rows, distances = model.radius_neighbors_flat(graph)
         assert (offsets.tolist(), rows.tolist(), distances.tolist()) == ([0, 2, 3, 3], [1, 2, 0], [0, 2, 1])
-        with pytest.raises(ValueError, match="2 neighbors per samples are required.*only 1"):
+        with pytest.raises(ValueError, match=r"2 neighbors per samples are required.*only 1"):
             model.kneighbors(graph, 2)
         with pytest.raises(ValueError, match="Negative values"):
             model.kneighbors(-graph)

@@ -192,7 +192,7 @@ def _to_direction(X: Record, values: Pointer) -> None:
 
 @inlined
 def prepare(X: Record, row: int, out: Pointer) -> None:
-    """As the portable `prepare`, bit for bit."""
+    """As `Metric.prepare`, bit for bit."""
     read_row(X, row, out)
     if is_directional(X):
         _to_direction(X, out)
