@@ -188,7 +188,18 @@ def test_numbered_columns_do_not_pass_for_named_ones():
 
 
 def test_a_dask_series_is_a_vector():
-    assert gs.scale(dd.from_pandas(pd.Series([1.0, 3.0]), 2)).tolist() == [-1, 1]
+    assert gs.scale(dd.from_pandas(pd.Series([1.0, 3.0]), 2)).compute().tolist() == [-1, 1]
+
+
+def test_a_dask_frame_stays_in_its_partitions():
+    frame = pd.DataFrame({"n": pd.array([1, 2, None, 5], "Int64"), "flag": [True, False, True, True]})
+    lazy = dd.from_pandas(frame, 2)
+    scaled = gs.MaxAbsScaler().fit_transform(lazy)
+    assert scaled.chunks == ((2, 2), (2,))
+    assert_array_equal(scaled.compute(), gs.maxabs_scale(frame))
+    assert_array_equal(gs.minmax_scale(lazy[lazy.flag]).compute(), gs.minmax_scale(frame[frame.flag]))
+    with pytest.raises(ValueError, match="column 'city' of X holds the string"):
+        gs.scale(lazy.assign(city="Oslo"))
 
 
 MASKED = np.ma.masked_equal([[1], [-9999], [3]], -9999)

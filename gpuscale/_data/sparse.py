@@ -1,18 +1,20 @@
 """Sparse matrices of SciPy, CuPy and torch. Their memory, and the work on them, follow the stored entries."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
-import scipy.sparse
-
-from .._arrays.core import Array, is_torch, namespace, place
+from .._arrays.compressed import Compressed
+from .._arrays.core import Array, dtype_name, is_mutable, is_torch, namespace, place
 from .._arrays.sparse import Csr
 from .._arrays.transfer import move, to_host
 from .._arrays.workspace import Workspace
-from . import graphs
+from .._inputs import wrong_dimensions
+from .._kernels.compressed import has_repeats
+from . import formats, graphs
 from .graphs import Later, Where
-from .storage import Kept, Storage
+from .storage import Job, Kept, Step, Storage, Summary
 
 
 class Sparse(Storage):
@@ -20,32 +22,41 @@ class Sparse(Storage):
 
     in_memory = omits_zeros = True
 
+    def __init__(self, held: Array) -> None:
+        if len(held.shape) != 2:
+            raise wrong_dimensions(held)
+        super().__init__(held)
+
     def __reduce__(self) -> tuple[type[Self], tuple[Csr]]:
         return type(self), (self.matrix.converted(to_host),)
 
     @cached_property
+    def _stored(self) -> Compressed:
+        """The caller's own arrays, if they are CSR or CSC. An entry may be repeated."""
+        return Compressed(self.held) if isinstance(self.held, Csr) else formats.unpack(self.held)
+
+    @cached_property
     def matrix(self) -> Csr:
-        """By rows, with sorted columns and no repeats. It shares the caller's memory where it can."""
-        X = self.held
-        if isinstance(X, Csr):
-            return X
-        if is_torch(X):
-            X = X.detach().to_sparse_csr()
-            return Csr(X.values(), X.col_indices(), X.crow_indices(), (X.shape[0], X.shape[1]))
-        X = X.tocsr()
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
-        stored = slice(0, int(X.indptr[-1]))
-        return Csr(X.data[stored], X.indices[stored], X.indptr, X.shape)
+        """For a search: by rows, in order, with no repeats. It shares the caller's memory where it can."""
+        return self._stored.in_order(0)
+
+    @cached_property
+    def _entries(self) -> Compressed:
+        """For the scalers: as they are stored, unless repeats have to be added up."""
+        X = self._stored
+        return Compressed(X.in_order(X.major), X.major) if has_repeats(X) else X
+
+    def _lent_entries(self, space: Workspace) -> Compressed:
+        raise TypeError("Sparse input is not supported: X must be dense. Convert it with .toarray().")
+        return replace(self._entries, lines=self._entries.lines.converted(space.adopt))
 
     @property
     def anchor(self) -> Array:
-        return self.matrix.values
+        return self._stored.values
 
     @property
     def values_each(self) -> int:
-        return 2 * self.matrix.values.shape[0] // max(1, self.shape[0]) + 1
+        return 2 * self.anchor.shape[0] // max(1, self.shape[0]) + 1
 
     @property
     def is_streamed(self) -> bool:
@@ -64,29 +75,57 @@ class Sparse(Storage):
         return self.held
 
     def take(self, rows: Array) -> Array:
-        return self._like_held(self.matrix.take(move(rows, self.anchor)))
-
-    def _like_held(self, X: Csr) -> Array:
-        if is_torch(X.values):
-            import torch
-
-            return torch.sparse_csr_tensor(X.starts, X.columns.to(X.starts.dtype), X.values, X.shape)
-        kind = scipy.sparse.csr_array if isinstance(self.held, Csr) else type(self.held.tocsr())
-        return kind((X.values, X.columns, X.starts), shape=X.shape)
+        return formats.pack(Compressed(self.matrix.take(move(rows, self.anchor))), self.held)
 
     def later_parts(self) -> list[tuple[int, Later]]:
         return [(0, graphs.shared(self.to_save()))]
 
-    def fold(self, *arguments: Any, **options: Any) -> Any:
-        raise TypeError("Sparse input is not supported: X must be dense. Convert it with .toarray().")
+    def fold(
+        self,
+        axis: int,
+        job: Job[Summary],
+        combine: Callable[[Sequence[Summary]], Summary],
+        weights: Array | None = None,
+        bytes_each: int = 1,
+    ) -> Summary:
+        with Workspace(self.anchor) as space:
+            return job(self._lent_entries(space), None if weights is None else move(weights, space.array))
 
-    map = fold
+    def map(self, step: Step, axis: int, dtype: str, out: Array | None) -> Array:
+        """The step must keep 0 at 0. `out` is None, or from `as_out`."""
+        formats.check_dtype(dtype, self.anchor)
+        with Workspace(self.anchor) as space:
+            X = self._lent_entries(space)
+            if out is not None and space.shares(self.anchor):
+                step(X, axis, dtype, X.values)
+                if is_torch(out):  # autograd must learn that the values changed
+                    import torch
+
+                    torch.autograd.graph.increment_version(out)
+                return out
+            # Indices of its own, since sorting either matrix in place would garble the other.
+            indices, starts = (space.export(_copy(each)) for each in (X.lines.columns, X.lines.starts))
+            lines = Csr(space.export(step(X, axis, dtype, None).values), indices, starts, X.lines.shape)
+        scaled = formats.pack(replace(X, lines=lines), self.held)
+        return scaled.to_sparse_coo() if getattr(self.held, "is_sparse", False) else scaled
+
+    def check_out(self, out: Array) -> None:
+        raise ValueError("out= cannot be used on a sparse matrix. copy=False scales one in place.")
+
+    def as_out(self, dtype: str) -> Array | None:
+        is_shared = formats.major_axis(self.held) is not None and self._entries is self._stored
+        return (
+            self.held if is_shared and dtype_name(self.dtype) == dtype and is_mutable(self.anchor) else None
+        )
+
+    def flag_rows(self, test: Callable[[Array], Array], axis: int) -> Array:
+        with Workspace(self.anchor) as space:
+            return space.export(test(self._lent_entries(space)))
 
     def keep(self, copy: bool) -> Kept:
         """Always a copy, since kernels trust the columns to stay within the matrix."""
         with Workspace(self.anchor) as space:
-            lent = self.rows(slice(None), space)
-            return Kept(Sparse(lent.converted(lambda each: namespace(each).asarray(each, copy=True))))
+            return Kept(Sparse(self.lent_to(space).converted(_copy)))
 
     @cached_property
     def _copies(self) -> dict[Hashable, Csr]:
@@ -98,5 +137,8 @@ class Sparse(Storage):
         return self._copies[place(like)]
 
     def to_save(self) -> Array:
-        X = self.matrix.converted(to_host)
-        return scipy.sparse.csr_array((X.values, X.columns, X.starts), shape=X.shape)
+        return formats.pack(Compressed(self.matrix.converted(to_host)), None)
+
+
+def _copy(array: Array) -> Array:
+    return namespace(array).asarray(array, copy=True)

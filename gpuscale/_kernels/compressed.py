@@ -35,11 +35,11 @@ def _dense_features(X: Compressed, axis: int, features: Array) -> Iterator[tuple
     """Groups of these NumPy feature numbers, each with an array that has a row for each of them."""
     xp, samples = namespace(X.values), X.shape[1 - axis]
     for span in spans(len(features), budget(X.values) // (16 * samples)) if len(features) else ():
-        slots = np.full(X.shape[axis], -1)
-        slots[features[span]] = range(span.stop - span.start)
-        block = xp.zeros((span.stop - span.start, samples), dtype=xp.float64, device=device(X.values))
+        count, slots = span.stop - span.start, np.zeros(X.shape[axis], np.int32)
+        slots[features[span]] = np.arange(1, count + 1)
+        block = xp.zeros((count + 1, samples), dtype=xp.float64, device=device(X.values))
         _run("gather", X, axis, move(slots, block), block)
-        yield features[span], block
+        yield features[span], block[1:]
 
 
 @np.errstate(all="ignore")
@@ -117,6 +117,8 @@ def _sorted_values(X: Compressed, axis: int, wanted: Array) -> Array:
 
 def affine(X: Compressed, mapping: Affine, axis: int, dtype: str, out: Array | None) -> Compressed:
     """The map must keep 0 at 0. `out` takes the stored values."""
+    if any(term is not None and term.any() for term in (mapping.terms.shift, mapping.terms.offset)):
+        raise ValueError("Cannot center sparse matrices: that would fill in their zeros.")
     return X.with_values(_run("scale", X, mapping.like(X.values), axis, dtype, out))
 
 

@@ -91,6 +91,10 @@ def trace_norm(X: Array, axis: int, dtype: str, norm: str) -> Array:
 
 def _in_float64(formula: Callable[[Array], Array], X: Array, dtype: str) -> Array:
     if is_torch(X):
+        import torch
+
+        if X.layout != torch.strided:
+            raise ValueError("A sparse tensor cannot be scaled while it is traced or needs gradients.")
         return cast(formula(X if held_as("float64", X) == "float64" else X.cpu()), dtype).to(X.device)
     import jax
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
-from .._arrays.core import Array
+from .._arrays.core import Array, cast, namespace
 from .._arrays.memory import budget
+from .._arrays.transfer import to_host
 from .._arrays.workspace import Workspace
-from .._data import Storage
+from .._data import Dense, Step, Storage
+from .._kernels import dispatch
 from . import moments, quantiles
 from .moments import Moments
 from .narrowing import narrow
@@ -28,6 +31,8 @@ def exact_quantiles(data: Storage, axis: int, fractions: Sequence[float], measur
 
 
 def _order_statistics(data: Storage, axis: int, measured: Moments, ranks: Array) -> Array:
+    if data.omits_zeros:  # it is always in one piece
+        return data.fold(axis, lambda X, _: quantiles.select(X, axis, ranks), itemgetter(0))
     whole = data.at_once()
     if whole is None:
         return narrow(data, axis, measured, ranks)
@@ -36,3 +41,39 @@ def _order_statistics(data: Storage, axis: int, measured: Moments, ranks: Array)
         if isinstance(X, np.ndarray) and measured.samples * max(4, X.itemsize) > budget(X):
             return narrow(Storage(X), axis, measured, ranks)  # not even one column fits
         return quantiles.select(X, axis, ranks)
+
+
+def rows_within(data: Storage, step: Step, axis: int, threshold: float) -> Array:
+    """Whether the step leaves each row with no value further than `threshold` from 0."""
+    rows = 1 if axis == 0 else 0
+    return data.flag_rows(partial(_are_within, step, axis, rows, threshold), rows)
+
+
+def _are_within(step: Step, axis: int, rows: int, threshold: float, X: Array) -> Array:
+    scaled = step(X, axis, "float64", None)
+    return dispatch.run_portable("count_where", scaled, lambda values: abs(values) > threshold, rows) == 0
+
+
+def share_outside(data: Storage, axis: int, low: Array, high: Array) -> Array:
+    """For each feature, the share of its values that lie outside its range. NaN is left out."""
+    outside, present = data.fold(axis, partial(_count_outside, axis, low, high), partial(np.sum, axis=0))
+    return outside / np.maximum(present, 1)
+
+
+def _count_outside(axis: int, low: Array, high: Array, X: Array, weights: None) -> Array:
+    outside = dispatch.run_portable("count_where", X, lambda x, a, b: (x < a) | (x > b), axis, low, high)
+    return np.stack(
+        [to_host(outside), to_host(dispatch.run_portable("count_where", X, lambda x: x == x, axis))]
+    )
+
+
+def divisors(data: Storage, norm: str, axis: int) -> Array:
+    """The norm of each of a matrix's vectors along `axis`, or 1 where that is 0."""
+    dtype = "float64" if data.float_dtype == "float64" else "float32"
+
+    @np.errstate(over="ignore")
+    def of_block(X: Array) -> Array:
+        lengths = dispatch.run_portable("lengths", X if axis == 1 else X.T, norm)
+        return cast(namespace(lengths).where(lengths == 0, 1.0, lengths), dtype)
+
+    return (Dense(data.whole()) if data.is_lazy else data).flag_rows(of_block, 1 - axis)

@@ -154,9 +154,9 @@ def _sparse_scaling(dtype: np.dtype[Any], index: np.dtype[Any]) -> Answers:
         sums = portable_sparse.sparse_sums(X, axis, weights)
         yield _close(sparse_scaling.sparse_sums(X, axis, weights), sums)
         yield _close(sparse_scaling.merged([sums.T.copy(), sums.T.copy()])[:, :4], 2 * sums.T[:, :4])
-        gathered = np.zeros((_SHAPE[axis], _SHAPE[1 - axis]))
-        sparse_scaling.sparse_gather(X, axis, np.arange(_SHAPE[axis]), gathered)
-        yield _close(gathered, np.moveaxis(lines.dense(), axis, 0))
+        gathered = np.zeros((_SHAPE[axis] + 1, _SHAPE[1 - axis]))
+        sparse_scaling.sparse_gather(X, axis, np.arange(_SHAPE[axis]) + 1, gathered)
+        yield _close(gathered[1:], np.moveaxis(lines.dense(), axis, 0))
         for result, step in (("float32", "gain"), ("float64", "divisor")):
             question = (X, Terms(np.zeros(1), **{step: factors}, clip=(-1.0, 1.0)), axis, result, None)
             yield _close(sparse_scaling.sparse_scale(*question), portable_sparse.sparse_scale(*question))

@@ -50,12 +50,11 @@ def sparse_sums(X: Compressed, axis: int, weights: Array | None) -> Array:
 
 
 def sparse_gather(X: Compressed, axis: int, slots: Array, out: Array) -> None:
-    """Writes each feature into the row out[slots[feature]], which holds zeros. A slot of -1 skips it."""
+    """Writes each feature into the row out[slots[feature]], which holds zeros. Row 0 takes the unwanted."""
     for run in X.runs():
         wanted = slots[run.indices(axis)]
-        chosen = wanted >= 0
-        values = namespace(out).astype(run.lines.values[chosen], out.dtype)
-        out[wanted[chosen], run.indices(1 - axis)[chosen]] = values
+        chosen = wanted > 0
+        out[wanted[chosen], run.indices(1 - axis)[chosen]] = cast(run.lines.values, "float64")[chosen]
 
 
 @np.errstate(all="ignore")

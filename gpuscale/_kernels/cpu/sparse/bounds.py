@@ -17,14 +17,13 @@ import scipy.sparse
 
 from ...._arrays.core import Array
 from ...._arrays.sparse import Csr
-from ...contracts import float64_error
+from ...contracts import UNDERFLOW, float64_error
 from ..jit import inlined, routine
 from ..pointers import FLOAT, FLOATS, INT, INTS, WORDS, Packed, Pointer, Record, Struct, at
 from ..simd import WIDTH, absolute, load, padded, splat, store
 from .rows import COSINE, MANHATTAN, PreparedRows, open_rows
 
 _DENSE_SHARE = 0.2  # a column that this share of the rows has is read faster as a dense one
-_UNDERFLOW = 1e-300  # covers what products and squares lose below the smallest normal float64
 _SAFE_PRODUCT = 1e-280  # nothing is lost from products above this
 
 _Sweep = Struct(
@@ -96,7 +95,7 @@ class InvertedIndex:
             list_stops=self._starts[columns + 1] * known,
             dense_starts=np.where(known, self._dense_starts[columns], -1),
             error=0.0 if is_exact else float64_error(terms),
-            underflow=_UNDERFLOW if smallest * smallest < _SAFE_PRODUCT else 0.0,
+            underflow=UNDERFLOW if smallest * smallest < _SAFE_PRODUCT else 0.0,
         )
 
 

@@ -13,7 +13,7 @@ from ...contracts import Terms
 from ...portable.norms import HUGE, TINY
 from .. import threads
 from ..jit import inlined, kernel
-from ..pointers import at
+from ..pointers import Pointer, at
 from .rows import clear, fold
 
 Result = TypeVar("Result")
@@ -81,19 +81,26 @@ def _sums(
     by_line: bool, weights: Array, sums: Array,
 ) -> None:  # fmt: skip
     value_of, index_of, weight_of, weighted = at(values, 0), at(indices, 0), at(weights, 0), len(weights) > 0
+    if not (by_line or weighted):  # one loop, whose end a processor foresees
+        for entry in range(starts[first], starts[last]):
+            _add(at(sums, 6 * index_of[entry]), np.float64(value_of[entry]), 1.0)
+        return
     for line in range(first, last):
         for entry in range(starts[line], starts[line + 1]):
-            index, value = np.int64(index_of[entry]), np.float64(value_of[entry])
-            own = at(sums, 6 * (line if by_line else index))
-            weight = weight_of[index if by_line else line] if weighted else 1.0
-            own[0] += weight
-            if value != value or weight == 0:
-                own[1] += weight
-            else:
-                own[2] += value * weight
-                own[3] += value * weight * value
-                own[4] = value if value < own[4] else own[4]
-                own[5] = value if value > own[5] else own[5]
+            index = np.int64(index_of[entry])
+            feature, sample = (line, index) if by_line else (index, line)
+            _add(at(sums, 6 * feature), np.float64(value_of[entry]), weight_of[sample] if weighted else 1.0)
+
+
+@inlined
+def _add(sums: Pointer, value: float, weight: float) -> None:
+    sums[0] += weight
+    if value != value or weight == 0:
+        sums[1] += weight
+    else:
+        sums[2] += value * weight
+        sums[3] += value * weight * value
+        sums[4], sums[5] = min(sums[4], value), max(sums[5], value)
 
 
 @kernel
@@ -106,7 +113,7 @@ def _merge(total: Array, more: Array) -> None:
 
 
 def sparse_gather(X: Compressed, axis: int, slots: Array, out: Array) -> None:
-    _over_lines(X, lambda lines: _gather(*lines, axis == X.major, _frozen(slots, np.int64), out))
+    _over_lines(X, lambda lines: _gather(*lines, axis == X.major, _frozen(slots, np.int32), out))
 
 
 @kernel
@@ -120,13 +127,15 @@ def _gather(
     slots: Array,
     out: Array,
 ) -> None:
-    value_of, index_of, slot_of = at(values, 0), at(indices, 0), at(slots, 0)
+    value_of, index_of, slot_of, cells = at(values, 0), at(indices, 0), at(slots, 0), at(out, 0)
+    samples = out.shape[1]
     for line in range(first, last):
-        for entry in range(starts[line], starts[line + 1]):
-            index = np.int64(index_of[entry])
-            slot = slot_of[line if by_line else index]
-            if slot >= 0:
-                out[slot, index if by_line else line] = value_of[entry]
+        if not by_line:
+            for entry in range(starts[line], starts[line + 1]):
+                cells[slot_of[index_of[entry]] * samples + line] = value_of[entry]
+        elif slot_of[line] > 0:
+            for entry in range(starts[line], starts[line + 1]):
+                cells[slot_of[line] * samples + index_of[entry]] = value_of[entry]
 
 
 def sparse_scale(X: Compressed, terms: Terms, axis: int, dtype: str, out: Array | None) -> Array:

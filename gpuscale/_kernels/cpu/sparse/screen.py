@@ -9,7 +9,7 @@ from ...._arrays.core import Array
 from ...._arrays.functions import SUM_LANES
 from ...._arrays.memory import aligned_empty, budget, spans
 from ...._arrays.sparse import Csr
-from ...contracts import ANY_ROOM, Attempt, Pairs, Radius, Room, Triples
+from ...contracts import ANY_ROOM, UNDERFLOW, Attempt, Pairs, Radius, Room, Triples
 from ...metrics import Metric
 from ...portable.ranking import collect_pairs
 from .. import threads
@@ -121,7 +121,7 @@ def _replace_worst(keys: Pointer, rows: Pointer, count: int, key: float, row: in
 @inlined
 def _limit(X: Record, reach: float) -> float:
     """No bound above this belongs to a distance within reach. The margin covers a root and a square."""
-    return reach * reach * (1 + 2.0**-50) + 1e-300 if X.formula == EUCLIDEAN else reach
+    return reach * reach * (1 + 2.0**-50) + UNDERFLOW if X.formula == EUCLIDEAN else reach
 
 
 @routine
