@@ -11,6 +11,7 @@ class KernelError(RuntimeError):
     """A kernel cannot be built for this device, or failed its check there. It has written nothing."""
 
 
+FEW_ROUNDINGS = 2.0**-50  # the relative error of up to eight float64 operations
 UNDERFLOW = 1e-300  # more than a sum of products can lose below the smallest normal float64
 
 
@@ -20,7 +21,7 @@ def float64_error(n_terms: int) -> float:
     A sum of n terms errs by at most n * 2**-53 of that. Eight times as much leaves room for several such
     sums, and 32 terms more for the few operations around them.
     """
-    return (n_terms + 32) * 2.0**-50
+    return (n_terms + 32) * FEW_ROUNDINGS
 
 
 class Terms(NamedTuple):

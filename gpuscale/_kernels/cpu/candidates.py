@@ -7,6 +7,7 @@ room, since most rows drop out meanwhile.
 
 import numpy as np
 
+from ..contracts import FEW_ROUNDINGS
 from .formulas import measure, measures_singly, to_score
 from .jit import inlined, routine
 from .pointers import FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
@@ -216,7 +217,7 @@ def _resolve(job: Record, slot: int, up_to: float) -> int:
 @inlined
 def _above(score: float) -> float:
     """to_score rounds, and a sine need not even be monotone in its last place."""
-    return score + abs(score) * 2.0**-50
+    return score + abs(score) * FEW_ROUNDINGS
 
 
 @inlined

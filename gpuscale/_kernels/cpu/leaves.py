@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ..contracts import UNDERFLOW
 from .jit import inlined
 from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at
 from .simd import WIDTH, load, max_of, maximum, splat, sum_of
@@ -11,6 +12,7 @@ GEOMETRIES = ("euclidean", "dot", "manhattan", "chebyshev", "boxes only", None)
 SQUARES, DOT, SUM_OF_SIZES, LARGEST_SIZE, BOXES_ONLY, UNSCREENED = range(6)
 
 SMALLEST_REACH = 1e-140  # whose square does not underflow
+_ROOT_ERROR = 2.0**-30  # a Minkowski root multiplies the error of its exponent by the logarithm of the sum
 
 Index = Struct(
     "Index",
@@ -63,6 +65,6 @@ def box_floor(index: Record, node: int, query: Pointer) -> float:
     floor = (
         max_of(total) if geometry > SUM_OF_SIZES else sum_of(total) * (0.5 if geometry == SQUARES else 1.0)
     )
-    if geometry == BOXES_ONLY:  # a root multiplies the error of its exponent by the logarithm of the sum
-        return floor * (1 - 2.0**-30) - 1e-300
-    return floor * (1 - index.error) - index.error * index.on_sphere - 1e-300
+    if geometry == BOXES_ONLY:
+        return floor * (1 - _ROOT_ERROR) - UNDERFLOW
+    return floor * (1 - index.error) - index.error * index.on_sphere - UNDERFLOW

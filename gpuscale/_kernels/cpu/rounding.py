@@ -14,6 +14,7 @@ Everything works on blocks of eight rows or queries, with one vector for each fe
 
 from typing import Any
 
+from ..contracts import UNDERFLOW
 from .jit import inlined, routine
 from .leaves import DOT, LARGEST_SIZE, SMALLEST_REACH, SQUARES, SUM_OF_SIZES
 from .pointers import Pointer, Record, at
@@ -39,6 +40,10 @@ CHEBYSHEV_FULL = 4000.0  # leaves room for a query seven times as far out
 # values, and 181**2 fits. Two neighbouring products must fit as well, and 255 * 128 does.
 _HALF_CHUNK_FULL, _BYTE_FULL = 178.0, 127.0
 FLOAT32_ERROR = 2.0**-20  # twice the seven roundings between the float64 values and a float32 score
+# A float32 loses up to 1.2e-38 to underflow. The score's terms are in units of the leaf's reach, and the
+# loss in a row's step is then multiplied by the query's length, in steps.
+_TERM_UNDERFLOW, _STEP_UNDERFLOW = 1e-36, 1e-30
+_MOST_SKEW = 1e25  # between a query's length and the reach: their ratio times an integer sum fits float32
 
 
 @inlined
@@ -205,11 +210,11 @@ def _product_terms(
     if index.geometry == SQUARES:
         base, rounded_sizes = base + squared * splat(0.5), squared + splat(index.on_sphere)
     length, loss = root(squared) + splat(SMALLEST_REACH), moved * steps
-    underflow = (splat(1e-30) * length + splat(1e-36) * reach) * reach + splat(1e-300)
+    underflow = (splat(_STEP_UNDERFLOW) * length + splat(_TERM_UNDERFLOW) * reach) * reach + splat(UNDERFLOW)
     margin = length * splat(index.moved[leaf]) + loss * size
     margin = margin + (splat(FLOAT32_ERROR) + error) * (margin + (length + loss) * size)
     # Where the terms are beyond float32, they are dropped and the whole product joins the slack.
-    skew, limit = maximum(length / reach, reach / length), splat(1e25)
+    skew, limit = maximum(length / reach, reach / length), splat(_MOST_SKEW)
     slack = underflow + error * rounded_sizes + if_less(skew, limit, zero, splat(2.0) * length * reach)
     return (
         base,

@@ -8,7 +8,7 @@ import triton.language as tl
 
 from ..._arrays.core import Array
 from ..._arrays.memory import join, spans, tile_size
-from ..contracts import UNDERFLOW, float64_error
+from ..contracts import FEW_ROUNDINGS, UNDERFLOW, float64_error
 from ..metrics import Metric
 from . import launcher, selfcheck
 from .bounds import Bounds, are_tight, example, gaps
@@ -17,6 +17,8 @@ from .rows import Rows, load_prepared
 
 _ROWS = 512  # four for each thread, which meets all the queries of its program
 _QUERY_BYTES = 64
+_FLOAT32_ERROR = 2.0**-23  # twice the rounding of one operation, for each term of a sum
+_FLOAT32_UNDERFLOW = 2.0**-125  # twice the most that one term loses below the smallest normal float32
 
 
 @triton.jit
@@ -111,11 +113,11 @@ class DifferenceBounder:
             asked, self._columns, out, len(Q), launcher.steps(asked)[0], launcher.Hinted(count), n_features,
             GEOMETRY=metric.geometry, QUERIES=together, ROWS=_ROWS, GROUP=size, fused=True,
         )  # fmt: skip
-        error = (n_features + 4) * 2.0**-23 if narrow else float64_error(n_features)
-        lost = n_features * 2.0**-125 if narrow else UNDERFLOW  # to underflow
+        error = (n_features + 4) * _FLOAT32_ERROR if narrow else float64_error(n_features)
+        lost = n_features * _FLOAT32_UNDERFLOW if narrow else UNDERFLOW
         base = xp.full((len(Q), 1), -2 * error if metric.on_unit_sphere else -lost)
         if metric.embedded_width:  # the exact formula subtracts the values as given, and rounds that
-            base -= (xp.abs(Q.astype(np.float64)).max(axis=1, keepdims=True) + self._largest) * 2.0**-50
+            base -= (xp.abs(Q.astype(np.float64)).max(axis=1, keepdims=True) + self._largest) * FEW_ROUNDINGS
         scale = (1 - error) * (0.5 if metric.geometry == "euclidean" else 1.0)
         return Bounds(out[:, : launcher.blocks(self._n_rows, size)], scale, base)
 

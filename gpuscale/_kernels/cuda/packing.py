@@ -20,6 +20,10 @@ SET = 16  # consecutive rows that share a scale and an error weight, so an outli
 _TYPICAL = tl.constexpr(2.0**-12)  # about the relative error of rounding a row; any value keeps the bound
 _SMALL = tl.constexpr(2.0**-60)  # the smallest scale: a product of two is still a normal float32
 _UNDERFLOW = tl.constexpr(UNDERFLOW)
+_TOP = tl.constexpr(2.0**13)  # the largest entry is scaled to between this and twice it, inside float16
+_SMALLEST_HALF = tl.constexpr(2.0**-14)  # the smallest normal float16
+_FLOAT32_ERROR = tl.constexpr(2.0**-21)  # eight roundings: of a row's own share, and of the sums that use it
+_WEIGHT_MARGIN = tl.constexpr(2.0**-10)  # far above the rounding of two weights and of their product
 _FAR = tl.constexpr(2.0**60)  # a query beyond this could overflow float32
 
 
@@ -69,7 +73,7 @@ def _pack(
         shared = tl.max(tl.reshape(largest, (TILE // SET, SET)), 1)
         largest = tl.reshape(tl.broadcast_to(shared[:, None], (TILE // SET, SET)), (TILE,))
     power = (largest.to(tl.int64, bitcast=True) >> 52 << 52).to(tl.float64, bitcast=True)
-    scale = tl.where(power > _SMALL * 2.0**13, power * 2.0**-13, _SMALL)
+    scale = tl.where(power > _SMALL * _TOP, power * (1 / _TOP), _SMALL)
     inverse = (1.0 / scale)[:, None]
 
     squares = tl.zeros((TILE, 16), tl.float64)
@@ -78,7 +82,7 @@ def _pack(
         inside = usable[:, None] & (start + lane < n_features)
         x, v = _centred(row, x_feature, start + lane, inside, terms, centre, n_features, unit)
         # Subnormal halves become zero here, so that it does not matter what a tensor core makes of them.
-        half = tl.where(tl.abs(v * inverse) < 2.0**-14, 0.0, v * inverse).to(tl.float32).to(tl.float16)
+        half = tl.where(tl.abs(v * inverse) < _SMALLEST_HALF, 0.0, v * inverse).to(tl.float32).to(tl.float16)
         tl.store(halves + slot[:, None] * width + start + lane, half)
         lost = v - half.to(tl.float32).to(tl.float64) * scale[:, None]
         squares += v * v
@@ -97,8 +101,8 @@ def _pack(
         tl.store(scales + slot, scale.to(tl.float32))
         tl.store(weights + slot, tl.maximum(reach, loss / _TYPICAL).to(tl.float32))
     else:
-        tl.store(own + slot, tl.where(present, share * (1 - 2.0**-21), INF).to(tl.float32))
-        weight = (loss + (_TYPICAL + error) * reach) * (1 + 2.0**-10)
+        tl.store(own + slot, tl.where(present, share * (1 - _FLOAT32_ERROR), INF).to(tl.float32))
+        weight = (loss + (_TYPICAL + error) * reach) * (1 + _WEIGHT_MARGIN)
         sets = first // SET + tl.arange(0, TILE // SET)
         tl.store(scales + sets, tl.max(tl.reshape(scale, (TILE // SET, SET)), 1).to(tl.float32))
         tl.store(weights + sets, tl.max(tl.reshape(weight, (TILE // SET, SET)), 1).to(tl.float32))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..._arrays.memory import budget, join, spans
-from ..contracts import ANY_ROOM, WIDENING, Attempt, Pairs, Radius, Room, Triples
+from ..contracts import ANY_ROOM, FEW_ROUNDINGS, WIDENING, Attempt, Pairs, Radius, Room, Triples
 from ..metrics import Metric
 from ..portable.ranking import collect_pairs, radii_of
 from . import launcher
@@ -132,7 +132,7 @@ class CudaScreen:
         for kind in self._types:
             values, scale, base = self._bounder(kind).bounds(queries, size)
             # The margin covers the rounding of this threshold. A NaN in it opens every group.
-            threshold = (limit - base + (abs(limit) + abs(base)) * 2.0**-50) / scale
+            threshold = (limit - base + (abs(limit) + abs(base)) * FEW_ROUNDINGS) / scale
             askers, groups = self._device.xp.nonzero(~(values > threshold))
             if len(askers) <= values.size // 8 + WIDENING * len(queries):  # else sharper bounds may cost less
                 break

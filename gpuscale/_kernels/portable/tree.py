@@ -23,6 +23,7 @@ _FEWEST_ROWS = 512
 # Below these, no sum of powers overflows.
 _LARGEST_VALUE, _LARGEST_POWER = 1e30, 8
 _RELATIVE_ERROR = 2.0**-36  # far above the rounding of the tree's sums and of the exact distance
+_SPHERE_ERROR = 1e-6  # of a chord: far above the root of the rounding in a score on the unit sphere
 SECONDS_A_ROW = 3e-7  # to build the tree
 SECONDS_A_QUERY = 3e-6  # at best
 _TRIAL_QUERIES = 16
@@ -90,7 +91,7 @@ class TreeScreen:
     def _slack(self) -> float:
         """The absolute error of a distance: powers underflow, and rows are rounded on to the unit sphere."""
         if self._metric.on_unit_sphere:
-            return 1e-6
+            return _SPHERE_ERROR
         return UNDERFLOW ** (1 / self._power if self._power < math.inf else 1)
 
     @np.errstate(over="ignore", under="ignore")
