@@ -47,7 +47,6 @@ class Sparse(Storage):
         return Compressed(X.in_order(X.major), X.major) if has_repeats(X) else X
 
     def _lent_entries(self, space: Workspace) -> Compressed:
-        raise TypeError("Sparse input is not supported: X must be dense. Convert it with .toarray().")
         return replace(self._entries, lines=self._entries.lines.converted(space.adopt))
 
     @property

@@ -1,21 +1,29 @@
 """Each feature's statistics, before and after scaling."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from .._arrays.core import Array, cast, namespace
-from .._arrays.memory import tile_size, tiles
-from .._arrays.transfer import move, to_host
+from .._arrays.core import Array
 from .._data import read_data
 from .._inputs import feature_labels
-from .._ops.summaries import exact_quantiles
+from .._ops.summaries import exact_quantiles, share_outside
 from .._scalers.minmax import MinMaxScaler
 from .._scalers.names import fresh_scaler
 from .table import SQUEEZED_BELOW, Description
+
+
+class _Ranges(MinMaxScaler):
+    """It only measures, so it takes sparse matrices too."""
+
+    @property
+    def _title(self) -> str:
+        return "describe"
+
+    def _sparse_refusal(self) -> None:
+        return None
 
 
 def describe(X: Any, scaler: Any = None, new: Any = None) -> Description:
@@ -34,13 +42,13 @@ def describe(X: Any, scaler: Any = None, new: Any = None) -> Description:
         Adds `new_outside`: the share of its values outside the range of X, or of a fitted MinMaxScaler.
     """
     scaler = _fitted(scaler, X)
-    ranges = MinMaxScaler(feature_axis=getattr(scaler, "feature_axis", -1))
+    ranges = _Ranges(feature_axis=getattr(scaler, "feature_axis", -1))
     columns = _statistics(ranges, X)
     if scaler is not None:
         scaled = (
             scaler.transform(X, copy=True) if getattr(scaler, "copy", True) is False else scaler.transform(X)
         )
-        after = _statistics(MinMaxScaler(feature_axis=ranges.feature_axis), scaled)
+        after = _statistics(_Ranges(feature_axis=ranges.feature_axis), scaled)
         columns |= {f"scaled_{name}": after[name] for name in after if name not in ("count", "missing")}
     with np.errstate(all="ignore"):
         columns["constant"] = ranges._constant()
@@ -90,18 +98,4 @@ def _outside(layout: MinMaxScaler, fitted: MinMaxScaler, new: Any) -> Array:
     layout._check_names(new)
     axis = layout._axis(data)
     layout._check_width(data.shape[axis], layout.n_features_in_)
-    count = partial(_count_outside, axis, fitted.data_min_, fitted.data_max_)
-    outside, present = data.fold(axis, count, partial(np.sum, axis=0))
-    return outside / np.maximum(present, 1)
-
-
-def _count_outside(axis: int, low: Array, high: Array, X: Array, weights: None) -> Array:
-    xp = namespace(X)
-    over = tuple(each for each in range(X.ndim) if each != axis)
-    low, high = (move(end.reshape(-1, *[1] * (X.ndim - 1 - axis)), X) for end in (low, high))
-    counts: Any = 0
-    for tile in tiles(X.shape, tile_size(X, bytes_each=12), whole=axis):
-        values = cast(X[tile], "float64")
-        flags = ((values < low) | (values > high), values == values)
-        counts = counts + xp.stack([xp.count_nonzero(each, axis=over) for each in flags])
-    return to_host(counts)
+    return share_outside(data, axis, fitted.data_min_, fitted.data_max_)

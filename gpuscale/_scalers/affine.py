@@ -109,7 +109,9 @@ class AffineScaler(Scaler):
 
     def _fix(self) -> FixedMap:
         recipe = self._vectors()
-        return FixedMap(self._title, recipe, self._width(recipe), self.feature_axis, self.dtype, self.copy)
+        fixed = FixedMap(self._title, recipe, self._width(recipe), self.feature_axis, self.dtype, self.copy)
+        fixed.refusal = self._sparse_refusal()
+        return fixed
 
     def _width(self, recipe: Recipe) -> int | None:
         length = len(recipe.centre)
@@ -186,7 +188,7 @@ class IncrementalScaler(AffineScaler):
     def _fit(self, X: Any, sample_weight: Any, resume: bool) -> Self:
         draft = self._snapshot()
         draft._check_parameters()
-        data = read_data(X)
+        data = draft._read(X)
         if resume and draft.__sklearn_is_fitted__():
             draft._check_names(X)
             draft._check_width(data.shape[draft._axis(data)], len(draft._summary().weight))

@@ -18,13 +18,23 @@ from .._arrays.core import (
     namespace,
 )
 from .._compat import as_container, output_config, validate_parameters
-from .._data import Dense, Step, Storage, on_host, read_data
+from .._data import Dense, Step, Storage, on_host, read_data, storage_of
 from .._estimator import Estimator, Saved, describe_column
-from .._inputs import as_table, check_not_empty, column_labels, read_weights, wrong_dimensions
+from .._inputs import (
+    as_table,
+    check_not_empty,
+    column_labels,
+    is_frame,
+    is_sparse,
+    read,
+    read_weights,
+    wrong_dimensions,
+)
 from .._ops import summaries
 from .._ops.moments import Moments
 from .constant import spare_integers
 
+Refusal = tuple[type[Exception], str]  # in scikit-learn's words, which its users' tests look for
 # For each class, the parameters that scikit-learn last accepted. It takes as long over them as a small fit.
 _accepted: dict[type, list[object]] = {}
 
@@ -55,7 +65,12 @@ class _Transform:
                 "set_output asks for a frame, which needs a matrix with a column for each feature. "
                 "Call set_output(transform='default') on this scaler."
             )
-        scaled = on_host(scaled)
+        if is_sparse(scaled) and not is_frame(X):
+            raise ValueError(
+                "set_output asks for a frame, which would fill in the sparse matrix. "
+                "Call set_output(transform='default') on this scaler."
+            )
+        scaled = scaled.toarray() if is_sparse(scaled) else on_host(scaled)
         scaled = scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
         namer = self._snapshot()
         if not hasattr(namer, "n_features_in_"):  # it takes any columns, and passes their names on
@@ -99,6 +114,18 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _saved_parameters(self) -> Saved:
         return super()._saved_parameters() | {"dtype": None if self.dtype is None else dtype_name(self.dtype)}
 
+    def _sparse_refusal(self) -> Refusal | None:
+        """The error for sparse input, if the map does not keep 0 at 0."""
+        return None
+
+    def _read(self, X: Any) -> Storage:
+        data = read_data(X)
+        if not data.omits_zeros or (refusal := self._sparse_refusal()) is None:
+            return data
+        if is_frame(X):  # of sparse columns, which can be read as dense ones too
+            return storage_of(read(X))
+        raise refusal[0](refusal[1])
+
     def _axis(self, data: Storage) -> int:
         ndim = len(data.shape)
         if ndim < 2:
@@ -128,7 +155,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
         width = self._expected_width()
         traced = type(X) is not np.ndarray and is_traced(X)
-        data = Dense(X) if traced else read_data(X)
+        data = Dense(X) if traced else self._read(X)
         if not traced and (not inverse or column_labels(X, self.feature_axis)):
             self._check_names(X)
         if len(data.shape) == 1 and (traced or width == 1 or (width is None and self._maps_any_vector())):
@@ -206,7 +233,7 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
-        tags.input_tags.sparse = False
+        tags.input_tags.sparse = self._sparse_refusal() is None
         tags.input_tags.three_d_array = True
         tags.transformer_tags.preserves_dtype = (
             ["float64", "float32", "float16"] if self.dtype is None else []

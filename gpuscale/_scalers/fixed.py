@@ -12,11 +12,13 @@ from .._data.dense import map_array
 from .._inputs import read
 from .._kernels.contracts import Affine
 from .._ops.scaling import Recipe, apply_affine, trace_affine
-from .base import Scaler
+from .base import Refusal, Scaler
 
 
 class FixedMap(Scaler):
     """Nothing here changes, so no refit or edit can reach a call that is under way."""
+
+    refusal: Refusal | None = None
 
     def __init__(
         self, title: str, recipe: Recipe, width: int | None, feature_axis: int, dtype: Any, copy: bool
@@ -32,6 +34,9 @@ class FixedMap(Scaler):
 
     def _expected_width(self) -> int | None:
         return self.width
+
+    def _sparse_refusal(self) -> Refusal | None:
+        return self.refusal
 
     def _maps_any_vector(self) -> bool:
         return True

@@ -3,13 +3,10 @@
 from typing import Any
 
 from .._arrays.core import Array, is_traced
-from .._arrays.memory import join, spans, tile_size
-from .._arrays.workspace import Workspace
 from .._data import Dense, Storage, read_data
 from .._inputs import wrong_dimensions
-from .._kernels.portable.norms import lengths
+from .._ops import summaries
 from .affine import AffineScaler
-from .constant import or_one
 from .maxabs import MaxAbsScaler
 from .minmax import MinMaxScaler
 from .normalizer import Normalizer
@@ -29,7 +26,7 @@ def _feature_axis(data: Storage, axis: int, feature_axis: int | None, of_matrix:
 
 
 def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) -> Array:
-    data = read_data(X)
+    data = scaler._read(X)
     is_vector = len(data.shape) == 1 and axis == 0
     if is_vector:
         data, feature_axis = data.as_matrix((slice(None), None)), None
@@ -127,14 +124,5 @@ def normalize(
     if len(data.shape) != 2:
         raise wrong_dimensions(data)
     normalizer._check_parameters()
-    divisors = _divisors(data, norm, normalizer._axis(data))  # before copy=False overwrites the data
+    divisors = summaries.divisors(data, norm, normalizer._axis(data))  # before copy=False overwrites the data
     return normalizer._map(data.held, False, None, None), divisors
-
-
-def _divisors(data: Storage, norm: str, axis: int) -> Array:
-    with Workspace(data.whole()) as space:
-        rows = space.array if axis == 1 else space.array.T
-        step = tile_size(rows, bytes_each=48) // max(1, rows.shape[1])
-        found = join([lengths(rows[span, :], norm) for span in spans(rows.shape[0], step)])
-        dtype = data.float_dtype
-        return space.export(or_one(found), dtype if dtype == "float64" else "float32")

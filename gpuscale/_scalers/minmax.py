@@ -12,7 +12,7 @@ from .._arrays.core import Array
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .affine import IncrementalScaler, read_constants
-from .base import Scaler
+from .base import Refusal, Scaler
 from .constant import is_constant
 
 
@@ -118,6 +118,9 @@ class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
         """A range that was given, and not measured, is taken at its word."""
         measured = "_moments" in self.__dict__ and self._moments.rounded.shape == self.data_min_.shape
         return is_constant(self.data_min_, self.data_max_, self._moments.rounded if measured else 0.0)
+
+    def _sparse_refusal(self) -> Refusal | None:
+        return TypeError, "MinMaxScaler does not support sparse input. Consider using MaxAbsScaler instead."
 
     def _recipe(self) -> Recipe:
         ends, low, high = self._ends(), self.data_min_, self.data_max_

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import ndtri
 from sklearn import preprocessing
 
-from .._data import Storage, read_data
+from .._data import Storage
 from .._ops.scaling import Recipe
 from .._ops.summaries import exact_quantiles
-from .base import Scaler
+from .base import Refusal, Scaler
 from .constant import is_constant, spare_integers
 from .outliers import CentringScaler
 
@@ -88,7 +88,7 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
         """Find each feature's exact median and quantiles in X, skipping NaN."""
         draft = self._snapshot()
         draft._check_parameters()
-        data = read_data(X)
+        data = draft._read(X)
         draft._learn(X, data)
         draft._record_columns(X, data.shape[draft._axis(data)])
         return self._become(draft)
@@ -105,6 +105,10 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
             with np.errstate(over="ignore"):
                 self.scale_ = np.where(constant, 1.0, high - low) / normal_range
                 self._half_scale = (high / 2 - low / 2) / normal_range
+
+    def _sparse_refusal(self) -> Refusal | None:
+        message = "Cannot center sparse matrices: use `with_centering=False` instead, which keeps the zeros."
+        return (ValueError, message) if self.with_centering else None
 
     def _recipe(self) -> Recipe:
         centre, spread = (

@@ -10,7 +10,7 @@ from .._compat import Interval
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .affine import IncrementalScaler, read_constants
-from .base import Scaler
+from .base import Refusal, Scaler
 from .constant import is_constant
 from .outliers import CentringScaler
 
@@ -105,6 +105,10 @@ class StandardScaler(CentringScaler, IncrementalScaler, preprocessing.StandardSc
             # One value and ddof=1 leave no spread to measure, as in a constant feature.
             varies = (deviation > 0) & ~is_constant(moments.minimum, moments.maximum, moments.rounded)
             self.scale_ = np.where(varies | (moments.weight == 0), deviation, 1.0)
+
+    def _sparse_refusal(self) -> Refusal | None:
+        message = "Cannot center sparse matrices: pass `with_mean=False` instead, which keeps the zeros."
+        return (ValueError, message) if self.with_mean else None
 
     def _recipe(self) -> Recipe:
         centre, spread = self.mean_ if self.with_mean else 0.0, self.scale_ if self.with_std else 1.0
