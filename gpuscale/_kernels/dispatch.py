@@ -159,6 +159,11 @@ def record_kernels() -> Iterator[list[tuple[str, str]]]:
     ...     scaled = gs.scale([[1.0], [3.0]])
     >>> ran
     [('column_sums', 'portable'), ('affine', 'portable')]
+
+    Yields
+    ------
+    list of (str, str)
+        It grows as kernels run.
     """
     record: list[tuple[str, str]] = []
     token = _record.set(record)
