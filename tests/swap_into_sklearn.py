@@ -23,7 +23,7 @@ for module, names in SWAPPED.items():
         setattr(module, name, getattr(gs, name))
 
 # Each reason is a row of docs/differences.md. A test that stops at one of these refusals is skipped.
-REFUSALS = "Sparse input is not supported|The 'metric' parameter of|metric_params .* are not supported"
+REFUSALS = "The 'metric' parameter of|metric_params .* are not supported"
 DIFFERENCES = {
     "a feature is constant if its range is within 2**-46 of its magnitude": (
         "test_standard_scaler_near_constant_features"

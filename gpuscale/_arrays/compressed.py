@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from .core import Array, cast, namespace
-from .functions import arange, scatter
+from .core import Array, cast, dtype_name, namespace
+from .functions import add_at, arange
 from .memory import tile_size
 from .sparse import Csr
 
@@ -74,8 +74,9 @@ class Compressed:
         xp, rows, columns = namespace(X.values), X.rows(), cast(X.columns, "int64")
         keys = rows * shape[1] + columns if major == self.major else columns * shape[1] + rows
         keys, places = xp.unique_inverse(keys)
-        values = xp.zeros_like(cast(keys, "int64"), dtype=X.dtype)
-        scatter("add", values, places, X.values)
+        totals = xp.zeros_like(keys, dtype=xp.float64)
+        add_at(totals, places, cast(X.values, "float64"))
+        values = cast(totals, dtype_name(X.dtype))
         return Csr(
             values, keys % shape[1], xp.searchsorted(keys, arange(shape[0] + 1, keys) * shape[1]), shape
         )

@@ -1,7 +1,5 @@
 """Functions that the Array API lacks, or that some library rounds differently from the rest."""
 
-from typing import Literal
-
 import numpy as np
 
 from .core import Array, device, is_cupy, is_jax, is_torch, is_traced, namespace
@@ -112,10 +110,20 @@ def sum_by_label(labels: Array, weights: Array, n_labels: int) -> Array:
     return totals
 
 
-def scatter(how: Literal["add", "minimum", "maximum"], into: Array, places: Array, values: Array) -> None:
-    """into[places[i]] = how(into[places[i]], values[i]). The host goes in order of i, and a GPU in any."""
-    if is_torch(into):
-        reduction = {"add": "sum", "minimum": "amin", "maximum": "amax"}[how]
-        into.scatter_reduce_(0, places.long(), values, reduction)
+def add_at(totals: Array, places: Array, values: Array) -> None:
+    """totals[places[i]] += values[i], in float64. The host goes in order of i, and a GPU in any."""
+    if is_torch(totals):
+        totals.scatter_add_(0, places.long(), values)
     else:
-        getattr(namespace(into), how).at(into, places, values)
+        namespace(totals).add.at(totals, places, values)
+
+
+def raise_at(largest: Array, places: Array, values: Array) -> None:
+    """Raises largest[places[i]], a float64 of at least 0, to values[i] if that is more."""
+    xp = namespace(largest)
+    if is_torch(largest):
+        largest.scatter_reduce_(0, places.long(), values, "amax")
+    elif is_cupy(largest):  # its float64 maximum rounds to float32, but the bits are ordered as the values
+        xp.maximum.at(largest.view("uint64"), places, xp.where(values > 0, values, 0.0).view("uint64"))
+    else:
+        xp.maximum.at(largest, places, values)

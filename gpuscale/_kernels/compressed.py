@@ -11,7 +11,7 @@ import numpy as np
 
 from .._arrays.compressed import Compressed
 from .._arrays.core import Array, cast, device, namespace
-from .._arrays.functions import scatter
+from .._arrays.functions import add_at
 from .._arrays.memory import budget, join, size, spans
 from .._arrays.transfer import move, to_host
 from . import dispatch
@@ -99,7 +99,7 @@ def count_where(X: Compressed, test: Callable[..., Array], axis: int, *bounds: A
     for run in X.runs():
         places = run.indices(axis)
         passed = test(cast(run.lines.values, "float64"), *(each[places] for each in moved))
-        scatter("add", counts, places, cast(passed, "float64") - at_zero[places])
+        add_at(counts, places, cast(passed, "float64") - at_zero[places])
     return cast(counts, "int64")
 
 

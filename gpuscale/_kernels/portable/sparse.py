@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._arrays.compressed import Compressed
 from ..._arrays.core import Array, cast, device, dtype_in, namespace
-from ..._arrays.functions import SUM_LANES, ordered_sum, scatter, sqrt
+from ..._arrays.functions import SUM_LANES, add_at, ordered_sum, raise_at, sqrt
 from ..._arrays.memory import join, spans, tile_size
 from ..._arrays.transfer import to_host
 from ..contracts import Terms
@@ -37,15 +37,16 @@ def sparse_sums(X: Compressed, axis: int, weights: Array | None) -> Array:
     for run in X.runs():
         values, features = cast(run.lines.values, "float64"), run.indices(axis)
         each = xp.ones_like(values) if weights is None else weights[run.indices(1 - axis)]
-        scatter("add", sums[0], features, each)
+        add_at(sums[0], features, each)
         if xp.any(left_out := (values != values) | (each == 0)):
-            scatter("add", sums[1], features, xp.where(left_out, each, 0.0))
+            add_at(sums[1], features, xp.where(left_out, each, 0.0))
             values = xp.where(left_out, 0.0, values)
         weighted = values * each
-        scatter("add", sums[2], features, weighted)
-        scatter("add", sums[3], features, weighted * values)
-        scatter("minimum", sums[4], features, values)
-        scatter("maximum", sums[5], features, values)
+        add_at(sums[2], features, weighted)
+        add_at(sums[3], features, weighted * values)
+        raise_at(sums[4], features, -values)
+        raise_at(sums[5], features, values)
+    sums[4] = 0.0 - sums[4]
     return to_host(sums)
 
 
@@ -81,7 +82,7 @@ def sparse_lengths(X: Compressed, norm: str) -> tuple[Array | None, Array]:
             lines = run.lines[span, :]
             rows, sizes = lines.rows(), xp.abs(cast(lines.values, "float64"))
             sizes, largest = xp.where(xp.isfinite(sizes), sizes, 0.0), _zeros(lines.shape[:1], sizes)
-            scatter("maximum", largest, rows, sizes)
+            raise_at(largest, rows, sizes)
             unit: Array = norms._measure(largest[:, None], "max")[1]
             units.append(unit)
             if norm == "max":
@@ -89,7 +90,7 @@ def sparse_lengths(X: Compressed, norm: str) -> tuple[Array | None, Array]:
                 continue
             sizes, lanes = sizes * unit[rows], _zeros((lines.shape[0] * SUM_LANES,), sizes)
             cells = rows * SUM_LANES + lines.columns % SUM_LANES
-            scatter("add", lanes, cells, sizes if norm == "l1" else sizes * sizes)
+            add_at(lanes, cells, sizes if norm == "l1" else sizes * sizes)
             total = ordered_sum(xp.reshape(lanes, (-1, SUM_LANES)))
             lengths.append(total if norm == "l1" else sqrt(total))
     return join(units), join(lengths)
