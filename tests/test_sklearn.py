@@ -83,6 +83,8 @@ def test_scikit_learns_own_tests(files, chosen, at_least, tmp_path):
         "tests.swap_into_sklearn",
         "-p",
         "no:cacheprovider",
+        f"--config-file={os.devnull}",  # or pytest takes that of any project above site-packages
+        f"--rootdir={tmp_path}",
         "-k",
         chosen,
     ]

@@ -82,7 +82,7 @@ def test_work_in_many_pieces_equals_that_on_the_dense_form(kernels, major):
         found = moments.measure(X, 1)
         assert_array_equal(quantiles.select(X, 1, ranks), np.sort(A, axis=0)[ranks[0]].T)
         unit = scaling.apply_norm(X, 1, "float64", None, "l2").lines.dense()
-        assert_array_equal(unit.T if major else unit, scaling.apply_norm(A, 1, "float64", None, "l2"))
+        assert_array_equal(unit, scaling.apply_norm(A, 1, "float64", None, "l2"))
     assert_array_equal([found.weight, found.low, found.high], [[len(A)] * 100, A.min(axis=0), A.max(axis=0)])
     columns = A.T.copy()  # NumPy sums these pairwise
     assert_allclose(found.mean, columns.mean(axis=1), rtol=0, atol=1e-14)

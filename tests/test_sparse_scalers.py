@@ -131,8 +131,9 @@ def test_results_are_those_of_the_dense_form(backend, sparse, scaler, layout, dt
     X, reference = sparse(A, layout), clone(scaler).fit(A)
     assert_same_fit(clone(scaler).fit(X), reference)
     scaled = reference.transform(X)
-    assert type(scaled) is type(X) and scaled.dtype == X.dtype
-    assert getattr(scaled, "layout", None) == getattr(X, "layout", None)
+    like = sparse(A, "csr") if isinstance(scaler, gs.Normalizer) else X
+    assert type(scaled) is type(like) and scaled.dtype == X.dtype
+    assert getattr(scaled, "layout", None) == getattr(like, "layout", None)
     # A GPU adds up a row's squares in any order.
     tolerance = 4 * np.finfo(dtype).eps * (backend.gpu and isinstance(scaler, gs.Normalizer))
     assert_allclose(dense(scaled), reference.transform(A), rtol=tolerance)

@@ -76,6 +76,14 @@ class Sparse(Storage):
     def take(self, rows: Array) -> Array:
         return formats.pack(Compressed(self.matrix.take(move(rows, self.anchor))), self.held)
 
+    def check_graph(self) -> None:
+        """In a graph of distances, a stored zero is a neighbour. Some formats add or drop those."""
+        if (name := getattr(self.held, "format", None)) in ("bsr", "dia", "dok"):
+            raise TypeError(
+                f"Sparse matrix in {name!r} format is not supported due to its handling of explicit zeros. "
+                "Build the graph as CSR, CSC, COO or LIL."
+            )
+
     def later_parts(self) -> list[tuple[int, Later]]:
         return [(0, graphs.shared(self.to_save()))]
 
@@ -95,17 +103,18 @@ class Sparse(Storage):
         formats.check_dtype(dtype, self.anchor)
         with Workspace(self.anchor) as space:
             X = self._lent_entries(space)
-            if out is not None and space.shares(self.anchor):
-                step(X, axis, dtype, X.values)
+            mapped = step(X, axis, dtype, X.values if out is not None and space.shares(self.anchor) else None)
+            if mapped.values is X.values:
                 if is_torch(out):  # autograd must learn that the values changed
                     import torch
 
                     torch.autograd.graph.increment_version(out)
                 return out
             # Indices of its own, since sorting either matrix in place would garble the other.
-            indices, starts = (space.export(_copy(each)) for each in (X.lines.columns, X.lines.starts))
-            lines = Csr(space.export(step(X, axis, dtype, None).values), indices, starts, X.lines.shape)
-        scaled = formats.pack(replace(X, lines=lines), self.held)
+            own = replace(
+                mapped.lines, columns=_copy(mapped.lines.columns), starts=_copy(mapped.lines.starts)
+            )
+            scaled = formats.pack(replace(mapped, lines=own.converted(space.export)), self.held)
         return scaled.to_sparse_coo() if getattr(self.held, "is_sparse", False) else scaled
 
     def check_out(self, out: Array) -> None:

@@ -123,6 +123,9 @@ def affine(X: Compressed, mapping: Affine, axis: int, dtype: str, out: Array | N
 
 
 def normalize(X: Compressed, norm: str, axis: int, dtype: str, out: Array | None) -> Compressed:
+    """The result's lines run along `axis`, as in scikit-learn. If those of X do not, `out` is not used."""
+    if X.major == axis:
+        X, out = Compressed(X.in_order(1 - axis), 1 - axis), None
     unit, length = _measure(X, norm, axis)
     length = namespace(length).where(length > 0, length, 1.0)
     step = {"divisor": length} if dtype == "float64" else {"gain": 1.0 / length}  # as the dense kernels do
