@@ -35,7 +35,6 @@ DIFFERENCES = {
     "sparse rows work with every algorithm and metric": (
         "test_predict_sparse_ball_kd_tree|test_neighbors_validate_parameters"
     ),
-    "NOT YET": "test_precomputed_sparse_invalid|test_kneighbors_regressor_sparse",
     "a function is given dense rows": "test_sparse_metric_callable",
     "ties go to the lowest index": "test_k_and_radius_neighbors_duplicates",
 }

@@ -24,7 +24,7 @@ def missing_library(*names: str) -> str | None:
     for name in names:
         try:
             LIBRARIES[name](x)
-        except (ImportError, OSError, RuntimeError) as error:
+        except (ImportError, OSError, RuntimeError, cupy.cuda.compiler.CompileException) as error:
             return f"CuPy cannot use CUDA's {name} library ({first_line(error)})"
     return None
 

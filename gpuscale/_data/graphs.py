@@ -1,6 +1,6 @@
 """Building Dask graphs over chunks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import accumulate, pairwise, product
@@ -14,7 +14,7 @@ Later: TypeAlias = Any  # a value that a Dask task will give
 _FAN_IN = 8
 
 
-def _with_settings(settings: dict[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
+def _with_settings(settings: Mapping[str, Any], function: Callable[..., Any], *arguments: Any) -> Any:
     with _config.config_context(**settings), _gpu_of(arguments):
         return function(*arguments)
 

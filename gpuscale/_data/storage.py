@@ -195,6 +195,9 @@ class Storage:
 
     # As the rows of a model, or a table with an entry for each of them
 
+    def check_graph(self) -> None:
+        """Refuses a form in which a distance of 0 cannot be told from an absent one."""
+
     def keep(self, copy: bool) -> Kept:
         """With `copy`, changing this data later cannot mix old rows with new."""
         raise NotImplementedError

@@ -52,7 +52,7 @@ def check_values(X: Array | Csr, metric: Metric, limit: float) -> float:
         if columns.any():
             raise _Refused(fault, int(columns.argmax()))
     if moments.low.min() < metric.smallest:
-        raise ValueError(f"Negative values in data passed as {metric.name} distances.")
+        raise ValueError(f"Negative values in data passed to {metric.name} distance matrix.")
     return float(sizes.max())
 
 

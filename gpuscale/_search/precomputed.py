@@ -94,6 +94,15 @@ class GivenIndex(Index):
 class GivenCorpus(Corpus):
     """The fitted matrix is only the queries that stand in when there are none."""
 
+    def __init__(self, data: Storage, metric: Metric, copy: bool) -> None:
+        data.check_graph()
+        super().__init__(data, metric, copy)
+
+    def _workspace(self, queries: Storage | None) -> Workspace:
+        if queries is not None:
+            queries.check_graph()
+        return super()._workspace(queries)
+
     def check_fit(self) -> None:
         if self.shape[0] != self.shape[1]:
             raise ValueError(
