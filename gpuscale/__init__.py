@@ -1,6 +1,7 @@
 """Fast feature scalers and exact k-nearest neighbours for NumPy, CuPy, torch and JAX arrays."""
 
 from ._config import config_context, get_config, set_config
+from ._docs import complete_docstrings as _complete_docstrings
 from ._explore.describe import describe
 from ._io.files import load, save
 from ._kernels.dispatch import record_kernels
@@ -47,3 +48,5 @@ __all__ = [
     "scale",
     "set_config",
 ]
+
+_complete_docstrings(globals())

@@ -5,12 +5,22 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, cast
+
+Kernels: TypeAlias = Literal["auto", "portable", "tuned"]
+
+
+class Settings(TypedDict, total=False):
+    kernels: Kernels
+    working_memory: float | None
+    progress: bool | Literal["auto"]
+    threads: int | None
+    offload: Callable[[Any], Any] | None
 
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    kernels: Literal["auto", "portable", "tuned"] = "auto"
+    kernels: Kernels = "auto"
     working_memory: float | None = None
     progress: bool | Literal["auto"] = "auto"
     threads: int | None = None
@@ -41,12 +51,18 @@ def current() -> Config:
     return _block_config.get(_process_config)
 
 
-def get_config() -> dict[str, Any]:
-    """The settings in force, as `set_config` takes them."""
-    return {field.name: getattr(current(), field.name) for field in fields(Config)}
+def get_config() -> Settings:
+    """The settings in force, as `set_config` takes them.
+
+    Returns
+    -------
+    dict
+        A copy, with every setting.
+    """
+    return cast(Settings, {field.name: getattr(current(), field.name) for field in fields(Config)})
 
 
-def set_config(**settings: Any) -> None:
+def set_config(**settings: Unpack[Settings]) -> None:
     """Change settings for the process or, inside `config_context`, until that block ends.
 
     >>> set_config(kernels="auto", working_memory=None)
@@ -75,12 +91,17 @@ def set_config(**settings: Any) -> None:
 
 
 @contextmanager
-def config_context(**settings: Any) -> Iterator[None]:
+def config_context(**settings: Unpack[Settings]) -> Iterator[None]:
     """Apply the settings of `set_config` inside a `with` block, in this thread only.
 
     >>> with config_context(kernels="portable"):
     ...     get_config()["kernels"]
     'portable'
+
+    Parameters
+    ----------
+    **settings
+        As `set_config` takes them.
     """
     token = _block_config.set(replace(current(), **settings))
     try:

@@ -6,14 +6,15 @@ from functools import cache
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ._arrays.core import Array
+from ._bases import BaseEstimator
 from ._compat import OUTPUT_CHOICE
 from ._inputs import column_labels, feature_labels
+from ._types import Host
 
 Saved: TypeAlias = dict[str, Any]  # parameters or state, as a file holds them
 
@@ -45,6 +46,7 @@ def describe_column(X: Any, column: int, axis: int = -1) -> str:
 
 class Estimator(BaseEstimator):
     n_features_in_: int
+    feature_names_in_: Host
     # Names that are not strings, which scikit-learn neither records nor checks.
     _other_labels: list[str] | None = None
     # What every fit sets and a file holds as it is. There, the names have no underscore at either end.

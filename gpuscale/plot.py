@@ -10,10 +10,12 @@ import numpy as np
 
 from ._arrays.core import Array
 from ._data import Storage, on_host, read_matrix, storage_of
+from ._docs import complete_docstrings
 from ._inputs import as_labels, feature_labels, read
 from ._neighbors.classifiers import KNeighborsClassifier
 from ._neighbors.targets import check_shape
 from ._scalers.names import fresh_scaler, scaler_label
+from ._types import ScalerChoice
 
 try:
     import matplotlib.pyplot as plt
@@ -55,12 +57,17 @@ def _names(X: Any, data: Array) -> list[Any]:
 
 def features(
     X: Any,
-    scalers: Sequence[Any] = (None, "standard", "minmax", "robust"),
+    scalers: Sequence[ScalerChoice] = (None, "standard", "minmax", "robust"),
     *,
     max_rows: int = 5000,
     ax: Any = None,
 ) -> Any:
-    """Box plots of the first 40 features under each scaler. None stands for the data as given."""
+    """Box plots of the first 40 features under each scaler. None stands for the data as given.
+
+    Returns
+    -------
+    axes
+    """
     data = read_matrix(X, "plot.features")
     names = _names(X, data)[:_MOST_FEATURES]
     fresh = [fresh_scaler(scaler) for scaler in scalers]
@@ -80,7 +87,17 @@ def features(
 
 
 def scores(model: Any, *, ax: Any = None) -> Any:
-    """A fitted CV estimator's score against k: a line for each scaler, at its best metric and weighting."""
+    """A fitted CV estimator's score against k: a line for each scaler, at its best metric and weighting.
+
+    Parameters
+    ----------
+    model : KNeighborsClassifierCV or KNeighborsRegressorCV
+        It must be fitted.
+
+    Returns
+    -------
+    Axes
+    """
     if not hasattr(model, "cv_results_"):
         raise ValueError("plot.scores takes a fitted KNeighborsClassifierCV or KNeighborsRegressorCV.")
     curves: dict[str, dict[tuple[Any, Any], dict[int, float]]] = {}
@@ -104,13 +121,27 @@ def decision_regions(
     X: Any,
     y: Any,
     features: tuple[Any, Any] = (0, 1),
-    scalers: Sequence[Any] = (None, "standard"),
+    scalers: Sequence[ScalerChoice] = (None, "standard"),
     *,
     n_neighbors: int = 5,
     max_rows: int = 2000,
     ax: Any = None,
 ) -> Any:
-    """Where a classifier on two features, named or numbered, predicts each class. Axes are in raw units."""
+    """Where a classifier on two features, named or numbered, predicts each class. Axes are in raw units.
+
+    Parameters
+    ----------
+    y : array of shape (n_samples,)
+        Each row's class.
+    features : pair of names or positions
+        The columns to draw.
+    n_neighbors : int
+        The classifier's k.
+
+    Returns
+    -------
+    axes
+    """
     data, labels = read_matrix(X, "plot.decision_regions"), as_labels(y)
     check_shape(labels, data.shape[0])
     names = _names(X, data)
@@ -147,3 +178,6 @@ def decision_regions(
     if len(classes) <= 10:
         axes[0].legend()
     return axes
+
+
+complete_docstrings(globals())

@@ -12,18 +12,20 @@ import torch.distributed
 from ._arrays.core import Array, dtype_name, is_traced
 from ._arrays.transfer import to_host
 from ._compat import edits_of
+from ._docs import complete_docstrings
 from ._kernels.contracts import Terms
 from ._ops.scaling import Recipe, target_width, trace_affine
 from ._scalers.affine import AffineScaler, IncrementalScaler
 from ._scalers.base import Scaler
 from ._scalers.fixed import FixedMap
 from ._scalers.normalizer import Normalizer
+from ._types import Norm
 
 __all__ = ["ScalerModule", "all_reduce", "as_module"]
 
 Incremental = TypeVar("Incremental", bound=IncrementalScaler)
 
-_NORMS = ("max", "l1", "l2")  # the buffer `norm` holds a position in this
+_NORMS: tuple[Norm, ...] = ("max", "l1", "l2")  # the buffer `norm` holds a position in this
 _SHORT: Any = {"float_kind": "{:g}".format}
 _NO_CLIP = (-math.inf, math.inf)
 # Checkpoints of release 0.1.0 have none of these buffers.
@@ -43,7 +45,13 @@ class _TracedBuffers(FixedMap):
 
 
 class ScalerModule(torch.nn.Module):
-    """A fitted scaler as a layer. Its buffers follow the device, but stay float64 whatever it is cast to."""
+    """A fitted scaler as a layer. Its buffers follow the device, but stay float64 whatever it is cast to.
+
+    Parameters
+    ----------
+    scaler : fitted scaler
+        Any of gpuscale's. The layer holds a copy of its parameters.
+    """
 
     def __init__(self, scaler: Scaler) -> None:
         super().__init__()
@@ -73,11 +81,22 @@ class ScalerModule(torch.nn.Module):
                 self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
 
     def forward(self, X: torch.Tensor) -> torch.Tensor:
+        """Scale X.
+
+        Returns
+        -------
+        result
+        """
         scaler = self._map_for(X) if self.normalizer is None else self.normalizer
         return scaler._map(X, False, True, None)
 
     def inverse(self, X: torch.Tensor) -> torch.Tensor:
-        """Undo the scaling."""
+        """Undo the scaling.
+
+        Returns
+        -------
+        result
+        """
         if self.normalizer is not None:
             raise TypeError("A Normalizer discards each sample's length, so it has no inverse.")
         return self._map_for(X)._map(X, True, True, None)
@@ -149,20 +168,41 @@ def _stamp(buffer: torch.Tensor) -> object:
 
 
 def as_module(scaler: Scaler) -> ScalerModule:
-    """A fitted scaler as an `nn.Module` with an `inverse` method. It holds a copy of the parameters.
+    """A fitted scaler as an `nn.Module` with an `inverse` method.
 
     >>> import gpuscale as gs
     >>> layer = as_module(gs.MinMaxScaler.from_range(0, 255))
     >>> layer(torch.tensor([[0, 255]], dtype=torch.uint8))
     tensor([[0., 1.]])
+
+    Parameters
+    ----------
+    scaler : fitted scaler
+        Any of gpuscale's. The layer holds a copy of its parameters.
+
+    Returns
+    -------
+    ScalerModule
     """
     return ScalerModule(scaler)
 
 
 def all_reduce(scaler: Incremental, group: Any = None) -> Incremental:
-    """Make every rank's scaler that of all ranks' data, in place, and return it.
+    """Make every rank's scaler that of all ranks' data, in place.
 
-    Every rank of the group must call this once. A rank that saw no data passes an unfitted scaler.
+    Every rank of the group must call this once.
+
+    Parameters
+    ----------
+    scaler : StandardScaler, MinMaxScaler or MaxAbsScaler
+        A rank that saw no data passes an unfitted one.
+    group : torch.distributed.ProcessGroup or None
+        None is the default group.
+
+    Returns
+    -------
+    scaler
+        The one that was passed.
     """
     if not isinstance(scaler, IncrementalScaler):
         raise TypeError(
@@ -175,3 +215,6 @@ def all_reduce(scaler: Incremental, group: Any = None) -> Incremental:
     if not fitted:
         raise ValueError("No rank has fitted its scaler.")
     return scaler._take_fit(reduce(lambda merged, other: merged.merge(other), fitted))
+
+
+complete_docstrings(globals())

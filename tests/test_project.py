@@ -17,7 +17,8 @@ from tests.processes import loopback
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     *(
-        "_config _compat",
+        "_types",
+        "_config _compat _bases _docs",
         "_progress",
         "_arrays",
         "_inputs",

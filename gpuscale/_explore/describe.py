@@ -12,6 +12,7 @@ from .._inputs import feature_labels
 from .._ops.summaries import exact_quantiles, share_outside
 from .._scalers.minmax import MinMaxScaler
 from .._scalers.names import fresh_scaler
+from .._types import ScalerChoice
 from .table import SQUEEZED_BELOW, Description
 
 
@@ -26,7 +27,7 @@ class _Ranges(MinMaxScaler):
         return None
 
 
-def describe(X: Any, scaler: Any = None, new: Any = None) -> Description:
+def describe(X: Any, scaler: ScalerChoice = None, new: Any = None) -> Description:
     """A table with a row for each feature. It is computed where X lies, and NaN counts as missing.
 
     >>> from sklearn.datasets import load_wine
@@ -40,6 +41,11 @@ def describe(X: Any, scaler: Any = None, new: Any = None) -> Description:
         Adds the columns `scaled_*`. A fitted scaler is used as it is; otherwise a copy is fitted on X.
     new : array or None
         Adds `new_outside`: the share of its values outside the range of X, or of a fitted MinMaxScaler.
+
+    Returns
+    -------
+    Description
+        It prints as a table. Index it by a column's name, or call `to_pandas` or `to_polars`.
     """
     scaler = _fitted(scaler, X)
     ranges = _Ranges(feature_axis=getattr(scaler, "feature_axis", -1))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.core import Array
+from .._types import Host
 
 SQUEEZED_BELOW = 0.1  # the middle half of a billion normal values still takes more of their range
 
@@ -21,18 +21,30 @@ class Description:
     marks a feature whose middle half takes under a tenth of its range, so that min-max crowds it together.
     """
 
-    def __init__(self, features: list[str], columns: dict[str, Array]) -> None:
+    def __init__(self, features: list[str], columns: dict[str, Host]) -> None:
         self.features, self.columns = features, columns
 
-    def __getitem__(self, name: str) -> Array:
+    def __getitem__(self, name: str) -> Host:
         return self.columns[name]
 
     def to_pandas(self) -> Any:
+        """All columns, with the features as the index.
+
+        Returns
+        -------
+        pandas.DataFrame
+        """
         import pandas
 
         return pandas.DataFrame(self.columns, index=pandas.Index(self.features, name="feature"))
 
     def to_polars(self) -> Any:
+        """All columns, after one named "feature".
+
+        Returns
+        -------
+        polars.DataFrame
+        """
         import polars
 
         return polars.DataFrame({"feature": self.features, **self.columns})

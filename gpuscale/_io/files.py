@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import safetensors.numpy
@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator
 
 from .._arrays.core import Array
 from .drafts import replacing
+from .loaded import Loaded
 from .values import Reader, Writer
 
 FORMAT_VERSION = 2
@@ -31,6 +32,13 @@ def save(model: BaseEstimator, path: File) -> None:
     """Write a fitted estimator, or a Pipeline of them, to a path or a binary file object.
 
     A path is replaced in one step, so a crash leaves the old file whole. A failed write is an OSError.
+
+    Parameters
+    ----------
+    model : fitted estimator or Pipeline
+        Every step must be gpuscale's, and no parameter a function.
+    path : str, path or binary file object
+        Where to write.
     """
     writer = Writer()
     text = json.dumps(writer.fitted_model(model), allow_nan=False).encode()
@@ -73,10 +81,20 @@ def _write_to_path(tensors: Tensors, metadata: Metadata, draft: Path, name: str)
         raise OSError(f"{name} could not be written: {error}") from error
 
 
-def load(path: File) -> Any:
+def load(path: File) -> Loaded:
     """Read what `save` wrote, from a path or from a binary file object, to its end.
 
     It runs no code from the file, and needs no backend but NumPy. A bad file is a ValueError.
+
+    Parameters
+    ----------
+    path : str, path or binary file object
+        What to read.
+
+    Returns
+    -------
+    estimator or Pipeline
+        As it was saved, with its arrays on the host.
     """
     name = str(path if isinstance(path, str | os.PathLike) else getattr(path, "name", "The file"))
     if not isinstance(path, str | os.PathLike):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, get_args
 
 from joblib import cpu_count
 
@@ -18,8 +18,7 @@ from .._kernels.metrics import NAMES, Metric
 from .._search.corpus import Corpus
 from .._search.precomputed import Given, corpus_of, metric_named
 from .._search.tasks import Task
-
-MetricName: TypeAlias = str | Callable[[Any, Any], float]
+from .._types import Algorithm, MetricChoice
 
 
 def distance_dtype(*arrays: Storage) -> str | None:
@@ -42,11 +41,16 @@ class NeighborsBase(Estimator):
     The twin supplies the mixins and the tags. Every method that fits or answers is overridden.
     """
 
-    metric: MetricName
+    algorithm: Algorithm
+    leaf_size: int
+    metric: MetricChoice
     p: float
     metric_params: dict[str, Any] | None
     n_jobs: int | None
     copy: bool
+    n_samples_fit_: int
+    effective_metric_: str | Callable[..., Any]
+    effective_metric_params_: dict[str, Any]
     _corpus: Corpus
     _saved_attributes: ClassVar[tuple[str, ...]] = (
         "effective_metric_",
@@ -55,7 +59,7 @@ class NeighborsBase(Estimator):
     )
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "algorithm": [StrOptions({"auto", "ball_tree", "kd_tree", "brute"})],
+        "algorithm": [StrOptions(set(get_args(Algorithm)))],
         "leaf_size": [Interval(Integral, 1, None, closed="left")],
         "p": [Interval(Real, 0, None, closed="right"), None],
         "metric": [StrOptions({*NAMES, Given.name}), callable],

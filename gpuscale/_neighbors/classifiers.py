@@ -5,22 +5,22 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 from numbers import Integral
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias, overload
 
 import numpy as np
-from sklearn import neighbors
 from sklearn.metrics import accuracy_score
 
 from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, namespace
 from .._arrays.functions import take_rows
 from .._arrays.transfer import Replicated, move, to_host
 from .._arrays.workspace import Workspace
+from .._bases import neighbors
 from .._data import Dense, Storage, on_host
 from .._estimator import Saved, expect
 from .._ops import voting
 from .._search.tasks import Batch
-from .base import MetricName
-from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally, Weights
+from .._types import Algorithm, Host, Kind, Like, MetricChoice, Weights
+from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally
 from .targets import are_objects, encode_labels
 
 Count: TypeAlias = Callable[[Array, Array, int], Array]  # voting.winners or voting.probabilities
@@ -103,7 +103,7 @@ def _present_probabilities(
 
 
 class Classifier(Supervised):
-    classes_: Any
+    classes_: Host | Any  # a list of them for several outputs
     outputs_2d_: bool
     _class_counts: list[int]  # for each output; the positions in `_targets` stay below them
     _saved_attributes = (*Supervised._saved_attributes, "classes_", "outputs_2d_")
@@ -159,8 +159,17 @@ class Classifier(Supervised):
             queries, variants, _tally(voting.probabilities, sizes), present, sum(sizes), sum(sizes)
         )
 
+    @overload
+    def predict_proba(self, X: Like[Kind] | None) -> Kind: ...
+    @overload
+    def predict_proba(self, X: Any) -> Host: ...
     def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the vote, in the order of `classes_`. A list of those for several outputs."""
+        """Each class's share of the vote.
+
+        Returns
+        -------
+        probabilities
+        """
         shares = self._snapshot()._probabilities(X, [(None, self.weights)])
         return shares if len(shares) > 1 else shares[0]
 
@@ -179,16 +188,6 @@ class KNeighborsClassifier(Classifier, KNeighborsSupervised, neighbors.KNeighbor
     >>> KNeighborsClassifier(1).fit([[0.0], [10.0]], ["low", "high"]).predict([[8.0]]).tolist()
     ['high']
 
-    Parameters
-    ----------
-    n_neighbors : int
-    weights : "uniform", "distance", "softmax" or callable
-        "distance" is 1 / distance, and "softmax" is exp(-distance / temperature). A callable maps an array
-        of distances to weights.
-    temperature : float
-
-    The other parameters are those of `NearestNeighbors`.
-
     Attributes
     ----------
     classes_ : NumPy array, or a list of them for several outputs
@@ -203,8 +202,10 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised, neighbors.RadiusNe
     >>> model.predict([[9.0], [5.0]]).tolist()
     [1, -1]
 
-    `outlier_label` is what a query with no neighbours gets: a label, one for each output, "most_frequent",
-    or None for an error. The other parameters are those of `KNeighborsClassifier`.
+    Parameters
+    ----------
+    outlier_label : a label, one for each output, "most_frequent" or None
+        What a query with no neighbours gets. None makes that an error.
     """
 
     outlier_label: Any
@@ -221,10 +222,10 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised, neighbors.RadiusNe
         radius: float = 1.0,
         *,
         weights: Weights = "uniform",
-        algorithm: str = "auto",
+        algorithm: Algorithm = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: MetricName = "minkowski",
+        metric: MetricChoice = "minkowski",
         outlier_label: Any = None,
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,

@@ -1,6 +1,6 @@
 """Searching and measuring in one call."""
 
-from typing import Any
+from typing import Any, overload
 
 from .._arrays.core import Array, itemsize
 from .._arrays.memory import require
@@ -9,7 +9,8 @@ from .._data import Storage, read_matrix, storage_of
 from .._kernels.metrics import Metric
 from .._search.pairwise import all_pairs
 from .._search.precomputed import corpus_of, metric_named
-from .base import MetricName, distance_dtype, limit_threads
+from .._types import Host, Kind, Like, MetricChoice, keeps_kind
+from .base import distance_dtype, limit_threads
 from .queries import listing, nearest_request
 
 
@@ -21,16 +22,37 @@ def _check_pair(X: Storage, other: Storage, metric: Metric) -> None:
         )
 
 
+@overload
 def knn(
-    X: Any, queries: Any, k: int, *, metric: MetricName = "euclidean", p: float = 2
+    X: Like[Kind], queries: None, k: int, *, metric: MetricChoice = ..., p: float = 2
+) -> tuple[Kind, Kind]: ...
+@overload
+def knn(
+    X: Any, queries: Like[Kind], k: int, *, metric: MetricChoice = ..., p: float = 2
+) -> tuple[Kind, Kind]: ...
+@overload
+def knn(X: Any, queries: Any, k: int, *, metric: MetricChoice = ..., p: float = 2) -> tuple[Host, Host]: ...
+def knn(
+    X: Any, queries: Any, k: int, *, metric: MetricChoice = "euclidean", p: float = 2
 ) -> tuple[Array, Array]:
-    """(distances, indices) of each query's k nearest rows of X, in the array type of the queries.
+    """Find each query's k nearest rows of X.
 
     >>> distances, indices = knn([[0.0], [1.0], [5.0]], [[4.0]], 2)
     >>> distances.tolist(), indices.tolist()
     ([[1.0, 3.0]], [[2, 1]])
 
-    With None for `queries`, they are the rows of X, and none is its own neighbour. X is not copied.
+    Parameters
+    ----------
+    X : matrix of shape (n_samples, n_features)
+        The rows to search among. They are not copied.
+    queries : matrix of shape (n_queries, n_features), or None
+        With None they are the rows of X, and none is its own neighbour.
+    k : int
+        How many neighbours each query gets.
+
+    Returns
+    -------
+    distances, indices
     """
     measure = metric_named(metric, p)
     X = read_matrix(X, "knn")
@@ -48,16 +70,27 @@ def _in_memory(X: Any) -> Storage:
     return storage_of(read_matrix(X, "pairwise_distances").whole())
 
 
+@keeps_kind
 def pairwise_distances(
-    X: Any, Y: Any = None, metric: MetricName = "euclidean", *, p: float = 2, n_jobs: int | None = None
+    X: Any, Y: Any = None, metric: MetricChoice = "euclidean", *, p: float = 2, n_jobs: int | None = None
 ) -> Array:
-    """The distance from each row of X to each row of Y, or of X, in the array type of X.
+    """The distance from each row of X to each row of Y, or of X.
 
     >>> pairwise_distances([[0.0, 0.0], [3.0, 4.0]]).tolist()
     [[0.0, 5.0], [5.0, 0.0]]
 
     Equal rows are exactly 0 apart, and close rows keep their precision however far from the origin.
     For inner_product the result is the products.
+
+    Parameters
+    ----------
+    X, Y : matrices with the same columns
+        Dense or sparse. A Y of None stands for X.
+
+    Returns
+    -------
+    array of shape (rows of X, rows of Y)
+        In the array type of X.
     """
     measure = metric_named(metric, p)
     X = _in_memory(X)

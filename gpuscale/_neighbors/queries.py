@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, overload
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +18,7 @@ from .._kernels.metrics import Metric
 from .._search.corpus import Corpus
 from .._search.requests import Nearest, Within
 from .._search.tasks import Batch, Listing, Task, Values
+from .._types import GraphMode, Host, Kind, Like
 from .base import NeighborsBase, distance_dtype, limit_threads
 
 
@@ -57,7 +58,7 @@ def listing(corpus: Corpus, queries: Storage | None, request: Nearest, with_dist
     )
 
 
-def _wants_distances(mode: str) -> bool:
+def _wants_distances(mode: GraphMode) -> bool:
     if mode not in ("connectivity", "distance"):
         raise ValueError(
             f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead'
@@ -83,10 +84,38 @@ class KNeighborsQueries(NeighborsBase):
     def _request(self, queries: Storage | None, k: int | None = None) -> Nearest:
         return nearest_request(self.n_neighbors if k is None else k, self.n_samples_fit_, queries)
 
+    @overload
+    def kneighbors(
+        self,
+        X: Like[Kind] | None = None,
+        n_neighbors: int | None = None,
+        return_distance: Literal[True] = True,
+    ) -> tuple[Kind, Kind]: ...
+    @overload
+    def kneighbors(
+        self, X: Any, n_neighbors: int | None = None, return_distance: Literal[True] = True
+    ) -> tuple[Host, Host]: ...
+    @overload
+    def kneighbors(
+        self,
+        X: Like[Kind] | None = None,
+        n_neighbors: int | None = None,
+        return_distance: Literal[False] = ...,
+    ) -> Kind: ...
+    @overload
+    def kneighbors(
+        self, X: Any, n_neighbors: int | None = None, return_distance: Literal[False] = ...
+    ) -> Host: ...
+    @overload
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any: ...
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """(distances, indices) of each query's nearest rows, ordered by distance and then by index.
+        """Find each query's nearest rows.
 
-        With no X, the queries are the fitted rows, and none is its own neighbour.
+        Returns
+        -------
+        distances, indices
         """
         model = self._snapshot()
         queries = model._read_queries(X)
@@ -96,9 +125,14 @@ class KNeighborsQueries(NeighborsBase):
         return tuple(found) if return_distance else found[0]
 
     def kneighbors_graph(
-        self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity"
+        self, X: Any = None, n_neighbors: int | None = None, mode: GraphMode = "connectivity"
     ) -> Any:
-        """`kneighbors` as a SciPy CSR matrix, on the host, of ones or of distances."""
+        """`kneighbors` as a graph.
+
+        Returns
+        -------
+        graph
+        """
         model = self._snapshot()
         if _wants_distances(mode):
             distances, rows = all_on_host(model.kneighbors(X, n_neighbors))
@@ -152,18 +186,47 @@ class RadiusQueries(NeighborsBase):
         with limit_threads(self.n_jobs):
             return self._corpus.list_within(queries, wanted)
 
+    @overload
+    def radius_neighbors_flat(
+        self, X: Like[Kind] | None = None, radius: Any = None, sort_results: bool = False
+    ) -> tuple[Kind, Kind, Kind]: ...
+    @overload
+    def radius_neighbors_flat(
+        self, X: Any, radius: Any = None, sort_results: bool = False
+    ) -> tuple[Host, Host, Host]: ...
     def radius_neighbors_flat(
         self, X: Any = None, radius: Any = None, sort_results: bool = False
     ) -> tuple[Array, Array, Array]:
-        """(offsets, indices, distances), in the array type and on the device of X.
+        """`radius_neighbors` as three flat arrays, in the array type and on the device of X.
 
-        Query i has the neighbours `indices[offsets[i]:offsets[i + 1]]`, boundary included. They are
-        ordered by index, or with `sort_results` by distance and then by index. `radius` may be one number
-        for each query.
+        Returns
+        -------
+        offsets, indices, distances : vectors
+            Query i has the neighbours `indices[offsets[i]:offsets[i + 1]]`.
         """
         offsets, rows, distances = self._snapshot()._list_within(X, radius, sort_results, "distances")
         return offsets, rows, distances
 
+    @overload
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: Literal[True] = True,
+        sort_results: bool = False,
+    ) -> tuple[Host, Host]: ...
+    @overload
+    def radius_neighbors(
+        self,
+        X: Any = None,
+        radius: Any = None,
+        return_distance: Literal[False] = ...,
+        sort_results: bool = False,
+    ) -> Host: ...
+    @overload
+    def radius_neighbors(
+        self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+    ) -> Any: ...
     def radius_neighbors(
         self,
         X: Any = None,
@@ -171,7 +234,13 @@ class RadiusQueries(NeighborsBase):
         return_distance: bool = True,
         sort_results: bool = False,
     ) -> Any:
-        """(distances, indices) as NumPy object arrays that hold an array of the type of X for each query."""
+        """Find the rows within a radius of each query.
+
+        Returns
+        -------
+        distances, indices : NumPy object arrays of shape (n_queries,)
+            They hold an array of the type of X for each query.
+        """
         if sort_results and not return_distance:
             raise ValueError("return_distance must be True if sort_results is True.")
         values: Values = "distances" if return_distance else None
@@ -183,10 +252,15 @@ class RadiusQueries(NeighborsBase):
         self,
         X: Any = None,
         radius: Any = None,
-        mode: str = "connectivity",
+        mode: GraphMode = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """`radius_neighbors` as a SciPy CSR matrix, on the host, of ones or of distances."""
+        """`radius_neighbors` as a graph.
+
+        Returns
+        -------
+        graph
+        """
         model = self._snapshot()
         wanted: Values = "distances" if _wants_distances(mode) else "ones"
         offsets, rows, values = model._list_within(X, radius, sort_results, wanted, for_graph=True)

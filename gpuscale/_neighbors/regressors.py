@@ -6,17 +6,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn import neighbors
 from sklearn.metrics import r2_score
 
 from .._arrays.core import Array, namespace
+from .._bases import neighbors
 from .._data import storage_of
 from .._estimator import Saved, expect
 from .._inputs import read
 from .._ops import voting
 from .._search.tasks import Batch
-from .base import MetricName, distance_dtype
-from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally, Weights
+from .._types import Algorithm, MetricChoice, Weights
+from .base import distance_dtype
+from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally
 from .targets import encode_amounts
 
 
@@ -80,8 +81,6 @@ class KNeighborsRegressor(Regressor, KNeighborsSupervised, neighbors.KNeighborsR
 
     >>> KNeighborsRegressor(2).fit([[0.0], [1.0], [9.0]], [10.0, 20.0, 90.0]).predict([[0.2]]).tolist()
     [15.0]
-
-    The parameters are those of `KNeighborsClassifier`.
     """
 
 
@@ -90,8 +89,6 @@ class RadiusNeighborsRegressor(Regressor, RadiusSupervised, neighbors.RadiusNeig
 
     >>> RadiusNeighborsRegressor(1.0).fit([[0.0], [1.0], [9.0]], [10.0, 20.0, 90.0]).predict([[0.2]]).tolist()
     [15.0]
-
-    The other parameters are those of `KNeighborsClassifier`.
     """
 
     def __init__(
@@ -99,10 +96,10 @@ class RadiusNeighborsRegressor(Regressor, RadiusSupervised, neighbors.RadiusNeig
         radius: float = 1.0,
         *,
         weights: Weights = "uniform",
-        algorithm: str = "auto",
+        algorithm: Algorithm = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: MetricName = "minkowski",
+        metric: MetricChoice = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         temperature: float = 0.07,

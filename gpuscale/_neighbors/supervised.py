@@ -1,9 +1,9 @@
 """What classifiers and regressors share: targets, and the weight of each neighbour."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, get_args, overload
 
 import numpy as np
 
@@ -18,11 +18,12 @@ from .._kernels.metrics import Metric
 from .._ops import voting
 from .._search.requests import Nearest, Request
 from .._search.tasks import Batch, Crowd, Task
+from .._types import Algorithm, Host, Kind, Like, MetricChoice, Weights, WeightsName
 from .base import NeighborsBase
 from .queries import KNeighborsQueries, RadiusQueries, split
 from .targets import check_shape
 
-Weights: TypeAlias = str | Callable[[Any], Any] | None
+_RULES = get_args(WeightsName)
 # From a batch, its tallies and, for a radius, the mask of queries with no vote, to the caller's arrays.
 Present: TypeAlias = Callable[[Batch, list[Array], Array | None], list[Array]]
 
@@ -129,7 +130,7 @@ def _checked(weights: Array, distances: Array) -> Array:
 
 
 def check_rule(rule: Weights, metric: Metric) -> None:
-    if not callable(rule) and rule not in (None, "uniform", "distance", "softmax"):
+    if not callable(rule) and rule not in (None, *_RULES):
         raise ValueError(f"weights must be 'uniform', 'distance', 'softmax' or a function, not {rule!r}.")
     if rule == "distance" and metric.largest_first:
         raise ValueError(f"weights='distance' needs a distance, which {metric.name} is not. Use 'softmax'.")
@@ -139,9 +140,10 @@ class Supervised(NeighborsBase):
     weights: Weights
     temperature: float
     _targets: Storage
+    _shares: Storage | None
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "weights": [StrOptions({"uniform", "distance", "softmax"}), callable, None],
+        "weights": [StrOptions(set(_RULES)), callable, None],
         "temperature": [Interval(Real, 0, None, closed="neither")],
     }
 
@@ -167,8 +169,13 @@ class Supervised(NeighborsBase):
     def fit(self, X: Any, y: Any, vote_weight: Any = None) -> Self:
         """Take X as the rows to search among, and y as their targets.
 
-        `vote_weight` multiplies each row's vote. That is not the same as repeating the row, which is what
-        scikit-learn's meta-estimators would take a `sample_weight` to mean.
+        Parameters
+        ----------
+        X : matrix of shape (n_samples, n_features)
+            The rows to search among, dense or sparse, or a fitted neighbours model that holds them.
+        vote_weight : array of shape (n_samples,) or None
+            Multiplies each row's vote. That is not the same as repeating the row, which is what
+            scikit-learn's meta-estimators would take a `sample_weight` to mean.
         """
         model = self._snapshot()
         data = model._read_rows(X)
@@ -215,12 +222,26 @@ class Supervised(NeighborsBase):
             queries, Task(request, finish, tables, 4 * width * len(variants), 32 * scratch, of_crowd)
         )
 
+    @overload
+    def predict(self, X: Like[Kind] | None) -> Kind: ...
+    @overload
+    def predict(self, X: Any) -> Host: ...
     def predict(self, X: Any) -> Array:
-        """The prediction for each query or, for None, for each fitted row from the others."""
+        """The prediction for each query or, for None, for each fitted row from the others.
+
+        Returns
+        -------
+        predictions
+        """
         return self._snapshot()._predictions(X, [(None, self.weights)])[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for a classifier, and R² for a regressor."""
+        """Accuracy for a classifier, and R² for a regressor.
+
+        Returns
+        -------
+        float
+        """
         return self._scores([self.predict(X)], y, sample_weight)[0]
 
     def _scores(self, predictions: Sequence[Array], y: Any, sample_weight: Any) -> list[float]:
@@ -240,10 +261,10 @@ class KNeighborsSupervised(Supervised, KNeighborsQueries):
         n_neighbors: int = 5,
         *,
         weights: Weights = "uniform",
-        algorithm: str = "auto",
+        algorithm: Algorithm = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: Any = "minkowski",
+        metric: MetricChoice = "minkowski",
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         temperature: float = 0.07,
@@ -255,9 +276,19 @@ class KNeighborsSupervised(Supervised, KNeighborsQueries):
         return Nearest(max(self._request(queries, k).k for k in ks))
 
     def score_by_k(
-        self, X: Any, y: Any, n_neighbors: Sequence[int], sample_weight: Any = None
+        self, X: Any, y: Any, n_neighbors: Iterable[int], sample_weight: Any = None
     ) -> dict[int, float]:
-        """`score` for each k in `n_neighbors`, all from one search."""
+        """`score` for each k in `n_neighbors`, all from one search.
+
+        Parameters
+        ----------
+        n_neighbors : iterable of int
+            The values of k.
+
+        Returns
+        -------
+        dict from k to its score
+        """
         ks = list(n_neighbors)
         if not ks:
             raise ValueError("n_neighbors is empty.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sized
 from copy import deepcopy
 from operator import is_
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, overload
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,6 +16,7 @@ from .._ops import moments
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .._progress import Progress
+from .._types import Host, Kind, Like, T
 from .base import Scaler
 from .fixed import FixedMap
 
@@ -66,8 +67,24 @@ class AffineScaler(Scaler):
             value = read_host(value, name)
         object.__setattr__(self, name, value)
 
+    @overload
+    def inverse_transform(self, X: Like[Kind], copy: bool | None = None, *, out: None = None) -> Kind: ...
+    @overload
+    def inverse_transform(self, X: Any, copy: bool | None = None, *, out: None = None) -> Host: ...
+    @overload
+    def inverse_transform(self, X: Any, copy: bool | None = None, *, out: T) -> T: ...
     def inverse_transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
-        """Undo `transform`."""
+        """Undo `transform`.
+
+        Parameters
+        ----------
+        copy : bool or None
+            False overwrites X where that is possible. None stands for the scaler's own `copy`.
+
+        Returns
+        -------
+        result
+        """
         return self._map(X, True, copy, out)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -153,6 +170,7 @@ class AffineScaler(Scaler):
 class IncrementalScaler(AffineScaler):
     """A scaler whose fit is a summary that merges, so that data can arrive in any number of parts."""
 
+    n_samples_seen_: int | Any  # StandardScaler may have one for each feature
     _moments: Moments
 
     def _publish(self, moments: Moments) -> None:
@@ -207,9 +225,12 @@ class IncrementalScaler(AffineScaler):
         return self._fit(X, None, resume=True)
 
     def fit_batches(self, batches: Iterable[Any]) -> Self:
-        """Fit afresh on a DataLoader or any iterable of arrays, or of tuples that start with the array.
+        """Fit afresh on data that comes in parts. If a batch is refused, the scaler stays as it was.
 
-        If a batch is refused, the scaler stays as it was.
+        Parameters
+        ----------
+        batches : iterable
+            A DataLoader, or any iterable of arrays or of tuples that start with the array.
         """
         fresh = type(self)(**self.get_params())
         with Progress(_length(batches), "batches") as progress:
@@ -230,7 +251,18 @@ class IncrementalScaler(AffineScaler):
         return self._become(draft._adopt(other._summary()))
 
     def merge(self, other: Self) -> Self:
-        """A new scaler, with this one's parameters, equal to one fitted on the data of both."""
+        """A new scaler, with this one's parameters, equal to one fitted on the data of both.
+
+        Parameters
+        ----------
+        other : fitted scaler of the same class
+            It must have the same features.
+
+        Returns
+        -------
+        scaler
+            Neither of the two is changed.
+        """
         if type(other) is not type(self):
             raise TypeError(f"A {self._title} cannot be merged with a {type(other).__name__}.")
         both = self._snapshot(), other._snapshot()

@@ -3,20 +3,12 @@
 from collections.abc import Callable
 from numbers import Integral
 from operator import is_
-from typing import Any, ClassVar
+from typing import Any, ClassVar, overload
 
 import numpy as np
-from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 
-from .._arrays.core import (
-    FLOATS,
-    Array,
-    dtype_in,
-    dtype_name,
-    held_as,
-    is_traced,
-    namespace,
-)
+from .._arrays.core import FLOATS, Array, dtype_in, dtype_name, held_as, is_traced, namespace
+from .._bases import OneToOneFeatureMixin, TransformerMixin
 from .._compat import as_container, output_config, validate_parameters
 from .._data import Dense, Step, Storage, on_host, read_data, storage_of
 from .._estimator import Estimator, Saved, describe_column
@@ -32,6 +24,7 @@ from .._inputs import (
 )
 from .._ops import summaries
 from .._ops.moments import Moments
+from .._types import Host, Kind, Like, T
 from .constant import spare_integers
 
 Refusal = tuple[type[Exception], str]  # in scikit-learn's words, which its users' tests look for
@@ -43,13 +36,25 @@ class _Transform:
     """A class apart, because scikit-learn would wrap the method in code that torch.compile cannot enter."""
 
     _map: Callable[..., Array]
-    _snapshot: Callable[[], Estimator]
-    feature_axis: int
+    _as_frame: Callable[..., Any]
 
+    @overload
+    def transform(self, X: Like[Kind], copy: bool | None = None, *, out: None = None) -> Kind: ...
+    @overload
+    def transform(self, X: Any, copy: bool | None = None, *, out: None = None) -> Host: ...
+    @overload
+    def transform(self, X: Any, copy: bool | None = None, *, out: T) -> T: ...
     def transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
-        """Scale X. The result has the array type and device of X, and NaN and infinity stay as they are.
+        """Scale X. NaN and infinity stay as they are.
 
-        `copy=False` overwrites X where that is possible. `out` is an array or a store to write to.
+        Parameters
+        ----------
+        copy : bool or None
+            False overwrites X where that is possible. None stands for the scaler's own `copy`.
+
+        Returns
+        -------
+        result
         """
         scaled = self._map(X, False, copy, out)
         if out is not None or (type(X) is not np.ndarray and is_traced(X)):
@@ -57,25 +62,6 @@ class _Transform:
         if output_config("transform", self)["dense"] == "default":
             return scaled
         return self._as_frame(scaled, X)
-
-    def _as_frame(self, scaled: Array, X: Any) -> Any:
-        """A frame lives on the host, has a column for each feature, and knows no bfloat16."""
-        if scaled.ndim > 2 or (scaled.ndim == 2 and self.feature_axis not in (1, -1)):
-            raise ValueError(
-                "set_output asks for a frame, which needs a matrix with a column for each feature. "
-                "Call set_output(transform='default') on this scaler."
-            )
-        if is_sparse(scaled) and not is_frame(X):
-            raise ValueError(
-                "set_output asks for a frame, which would fill in the sparse matrix. "
-                "Call set_output(transform='default') on this scaler."
-            )
-        scaled = scaled.toarray() if is_sparse(scaled) else on_host(scaled)
-        scaled = scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
-        namer = self._snapshot()
-        if not hasattr(namer, "n_features_in_"):  # it takes any columns, and passes their names on
-            namer._record_columns(X, scaled.shape[-1] if scaled.ndim == 2 else 1)
-        return as_container("transform", scaled, as_table(X), namer)
 
 
 class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -220,8 +206,37 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
             raise ValueError(f"dtype={name} is not available for this kind of array on its device.")
         return name
 
-    def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The input's names. Those of a column of vectors or a Struct are the names of its entries."""
+    def _as_frame(self, scaled: Array, X: Any) -> Any:
+        """A frame lives on the host, has a column for each feature, and knows no bfloat16."""
+        if scaled.ndim > 2 or (scaled.ndim == 2 and self.feature_axis not in (1, -1)):
+            raise ValueError(
+                "set_output asks for a frame, which needs a matrix with a column for each feature. "
+                "Call set_output(transform='default') on this scaler."
+            )
+        if is_sparse(scaled) and not is_frame(X):
+            raise ValueError(
+                "set_output asks for a frame, which would fill in the sparse matrix. "
+                "Call set_output(transform='default') on this scaler."
+            )
+        scaled = scaled.toarray() if is_sparse(scaled) else on_host(scaled)
+        scaled = scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
+        namer = self._snapshot()
+        if not hasattr(namer, "n_features_in_"):  # it takes any columns, and passes their names on
+            namer._record_columns(X, scaled.shape[-1] if scaled.ndim == 2 else 1)
+        return as_container("transform", scaled, as_table(X), namer)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Host:
+        """The input's names. Those of a column of vectors or a Struct are the names of its entries.
+
+        Parameters
+        ----------
+        input_features : sequence of str, or None
+            Names to check against the fitted ones, or to use if there are none.
+
+        Returns
+        -------
+        NumPy object array of str
+        """
         names = self.__dict__.get("feature_names_in_")
         if input_features is not None and names is not None and len(input_features) < len(names):
             columns = tuple(f"{column}{mark}" for column in input_features for mark in "_.")

@@ -1,11 +1,12 @@
 """Scaling in one call. These fit on what they are given, so use a scaler when there is a test set."""
 
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from .._arrays.core import Array, is_traced
 from .._data import Dense, Storage, read_data
 from .._inputs import wrong_dimensions
 from .._ops import summaries
+from .._types import Host, Kind, Like, Norm, keeps_kind
 from .affine import AffineScaler
 from .maxabs import MaxAbsScaler
 from .minmax import MinMaxScaler
@@ -37,6 +38,7 @@ def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) ->
     return scaled[:, 0] if is_vector else scaled
 
 
+@keeps_kind
 def scale(
     X: Any,
     *,
@@ -52,11 +54,16 @@ def scale(
 
     >>> scale([1.0, 3.0]).tolist()
     [-1.0, 1.0]
+
+    Returns
+    -------
+    result
     """
     scaler = StandardScaler(with_mean=with_mean, with_std=with_std, copy=copy, ddof=ddof, dtype=dtype)
     return _scale(scaler, X, axis, feature_axis)
 
 
+@keeps_kind
 def minmax_scale(
     X: Any,
     feature_range: tuple[float, float] = (0, 1),
@@ -66,17 +73,29 @@ def minmax_scale(
     feature_axis: int | None = None,
     dtype: Any = None,
 ) -> Array:
-    """`MinMaxScaler` on each column, or with axis=1 on each row."""
+    """`MinMaxScaler` on each column, or with axis=1 on each row.
+
+    Returns
+    -------
+    result
+    """
     return _scale(MinMaxScaler(feature_range, copy=copy, dtype=dtype), X, axis, feature_axis)
 
 
+@keeps_kind
 def maxabs_scale(
     X: Any, *, axis: int = 0, copy: bool = True, feature_axis: int | None = None, dtype: Any = None
 ) -> Array:
-    """`MaxAbsScaler` on each column, or with axis=1 on each row."""
+    """`MaxAbsScaler` on each column, or with axis=1 on each row.
+
+    Returns
+    -------
+    result
+    """
     return _scale(MaxAbsScaler(copy=copy, dtype=dtype), X, axis, feature_axis)
 
 
+@keeps_kind
 def robust_scale(
     X: Any,
     *,
@@ -89,7 +108,12 @@ def robust_scale(
     feature_axis: int | None = None,
     dtype: Any = None,
 ) -> Array:
-    """`RobustScaler` on each column, or with axis=1 on each row."""
+    """`RobustScaler` on each column, or with axis=1 on each row.
+
+    Returns
+    -------
+    result
+    """
     scaler = RobustScaler(
         with_centering=with_centering,
         with_scaling=with_scaling,
@@ -101,9 +125,40 @@ def robust_scale(
     return _scale(scaler, X, axis, feature_axis)
 
 
+class _NormalizeOptions(TypedDict, total=False):
+    axis: int
+    copy: bool
+    feature_axis: int | None
+    dtype: Any
+
+
+@overload
+def normalize(
+    X: Like[Kind],
+    norm: Norm = "l2",
+    *,
+    return_norm: Literal[False] = False,
+    **options: Unpack[_NormalizeOptions],
+) -> Kind: ...
+@overload
+def normalize(
+    X: Any, norm: Norm = "l2", *, return_norm: Literal[False] = False, **options: Unpack[_NormalizeOptions]
+) -> Host: ...
+@overload
+def normalize(
+    X: Like[Kind], norm: Norm = "l2", *, return_norm: Literal[True], **options: Unpack[_NormalizeOptions]
+) -> tuple[Kind, Kind]: ...
+@overload
+def normalize(
+    X: Any, norm: Norm = "l2", *, return_norm: Literal[True], **options: Unpack[_NormalizeOptions]
+) -> tuple[Host, Host]: ...
+@overload
+def normalize(
+    X: Any, norm: Norm = "l2", *, return_norm: bool, **options: Unpack[_NormalizeOptions]
+) -> Any: ...
 def normalize(
     X: Any,
-    norm: str = "l2",
+    norm: Norm = "l2",
     *,
     axis: int = 1,
     copy: bool = True,
@@ -113,7 +168,15 @@ def normalize(
 ) -> Any:
     """`Normalizer` on each row, or with axis=0 on each column.
 
-    For a matrix, `return_norm` also returns what each was divided by: its norm, or 1 where that is 0.
+    Parameters
+    ----------
+    return_norm : bool
+        For a matrix, also return what each row or column was divided by: its norm, or 1 where that is 0.
+
+    Returns
+    -------
+    array of the shape of X, or with `return_norm` that and a vector
+        In the array type and on the device of X.
     """
     data = Dense(X) if is_traced(X) else read_data(X)
     normalizer = Normalizer(

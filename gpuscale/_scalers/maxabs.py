@@ -3,10 +3,11 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn import preprocessing
 
+from .._bases import preprocessing
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
+from .._types import Statistic
 from .affine import IncrementalScaler
 from .base import Scaler
 from .constant import or_one
@@ -20,14 +21,8 @@ class MaxAbsScaler(IncrementalScaler, preprocessing.MaxAbsScaler):
 
     Parameters
     ----------
-    copy : bool
-        False scales in place where the input allows it.
     clip : bool
         Whether `transform` holds new data between -1 and 1.
-    feature_axis : int
-        The axis of the features. All the others hold samples.
-    dtype : float dtype or None
-        The dtype that `transform` returns. None keeps a float input's own.
 
     Attributes
     ----------
@@ -37,6 +32,8 @@ class MaxAbsScaler(IncrementalScaler, preprocessing.MaxAbsScaler):
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {**Scaler._parameter_constraints, "clip": ["boolean"]}
+    max_abs_: Statistic
+    scale_: Statistic
     _saved_attributes = ("max_abs_", "scale_")
     _recipe_attributes = ("scale_",)
 

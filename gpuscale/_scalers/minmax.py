@@ -6,11 +6,12 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import preprocessing
 
 from .._arrays.core import Array
+from .._bases import preprocessing
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
+from .._types import Host, Statistic
 from .affine import IncrementalScaler, read_constants
 from .base import Refusal, Scaler
 from .constant import is_constant
@@ -24,15 +25,8 @@ class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
 
     Parameters
     ----------
-    feature_range : (low, high)
-    copy : bool
-        False scales in place where the input allows it.
     clip : bool
         Whether `transform` holds new data inside `feature_range`.
-    feature_axis : int
-        The axis of the features. All the others hold samples.
-    dtype : float dtype or None
-        The dtype that `transform` returns. None keeps a float input's own.
 
     Attributes
     ----------
@@ -46,6 +40,8 @@ class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
         "feature_range": [tuple, list],
         "clip": ["boolean"],
     }
+    data_min_: Statistic
+    data_max_: Statistic
     _saved_attributes = ("data_min_", "data_max_")
     _recipe_attributes = ("data_min_", "data_max_", "feature_range")
 
@@ -66,7 +62,17 @@ class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
 
     @classmethod
     def from_range(cls, low: Any, high: Any, **parameters: Any) -> Self:
-        """A scaler for a known range: one for each feature, or one for any number of features."""
+        """A scaler for a known range, which needs no fitting.
+
+        Parameters
+        ----------
+        low, high : numbers or vectors
+            One value for each feature, or one for any number of features.
+
+        Returns
+        -------
+        MinMaxScaler
+        """
         scaler = cls(**parameters)
         scaler._check_parameters()
         scaler.data_min_, scaler.data_max_ = read_constants(low=low, high=high)
@@ -100,18 +106,18 @@ class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
         self.data_min_, self.data_max_ = moments.minimum, moments.maximum
 
     @property
-    def data_range_(self) -> Array:
+    def data_range_(self) -> Host:
         with np.errstate(over="ignore"):
             return self.data_max_ - self.data_min_
 
     @property
-    def scale_(self) -> Array:
+    def scale_(self) -> Host:
         return (self.feature_range[1] - self.feature_range[0]) / np.where(
             self._constant(), 1, self.data_range_
         )
 
     @property
-    def min_(self) -> Array:
+    def min_(self) -> Host:
         return self.feature_range[0] - self.data_min_ * self.scale_
 
     def _constant(self) -> Array:

@@ -4,13 +4,15 @@ from typing import Any
 
 from sklearn.base import clone
 
+from .._types import ScalerName
+from .base import Scaler
 from .maxabs import MaxAbsScaler
 from .minmax import MinMaxScaler
 from .normalizer import Normalizer
 from .robust import RobustScaler
 from .standard import StandardScaler
 
-SCALERS = {
+SCALERS: dict[ScalerName, type[Scaler]] = {
     "standard": StandardScaler,
     "minmax": MinMaxScaler,
     "maxabs": MaxAbsScaler,

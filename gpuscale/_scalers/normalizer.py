@@ -1,17 +1,17 @@
 """Unit length for every sample."""
 
 from functools import partial
-from typing import Any, ClassVar, Self
-
-from sklearn import preprocessing
+from typing import Any, ClassVar, Self, get_args
 
 from .._arrays.core import Array, torch_is_compiling
+from .._bases import preprocessing
 from .._compat import StrOptions
 from .._data import Step, read_data
 from .._ops.scaling import apply_norm, trace_norm
+from .._types import Norm
 from .base import Scaler
 
-_NORMS = ("l1", "l2", "max")
+_NORMS = get_args(Norm)
 
 
 class Normalizer(Scaler, preprocessing.Normalizer):
@@ -24,13 +24,8 @@ class Normalizer(Scaler, preprocessing.Normalizer):
 
     Parameters
     ----------
-    norm : "l1", "l2" or "max"
-    copy : bool
-        False scales in place where the input allows it.
     feature_axis : int
         The axis along which norms are taken.
-    dtype : float dtype or None
-        The dtype that `transform` returns. None keeps a float input's own.
     """
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -39,7 +34,7 @@ class Normalizer(Scaler, preprocessing.Normalizer):
     }
 
     def __init__(
-        self, norm: str = "l2", *, copy: bool = True, feature_axis: int = -1, dtype: Any = None
+        self, norm: Norm = "l2", *, copy: bool = True, feature_axis: int = -1, dtype: Any = None
     ) -> None:
         self.norm = norm
         self.copy = copy

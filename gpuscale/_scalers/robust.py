@@ -5,11 +5,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtri
-from sklearn import preprocessing
 
+from .._bases import preprocessing
 from .._data import Storage
 from .._ops.scaling import Recipe
 from .._ops.summaries import exact_quantiles
+from .._types import Statistic
 from .base import Refusal, Scaler
 from .constant import is_constant, spare_integers
 from .outliers import CentringScaler
@@ -20,20 +21,6 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
 
     >>> RobustScaler().fit_transform([[1.0], [2.0], [3.0], [4.0], [100.0]]).tolist()
     [[-1.0], [-0.5], [0.0], [0.5], [48.5]]
-
-    Parameters
-    ----------
-    with_centering, with_scaling : bool
-        Whether to subtract the median, and whether to divide by the range.
-    quantile_range : (low, high), in percent
-    copy : bool
-        False scales in place where the input allows it.
-    unit_variance : bool
-        Whether to size the range so that normal data gets variance 1.
-    feature_axis : int
-        The axis of the features. All the others hold samples.
-    dtype : float dtype or None
-        The dtype that `transform` returns. None keeps a float input's own.
 
     Attributes
     ----------
@@ -49,6 +36,8 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
         "quantile_range": [tuple, list],
         "unit_variance": ["boolean"],
     }
+    center_: Statistic
+    scale_: Statistic
     _saved_attributes = ("center_", "scale_", "_half_scale")
     _recipe_attributes = ("center_", "scale_")
     _half_scale: Any = None

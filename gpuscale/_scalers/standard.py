@@ -4,11 +4,12 @@ from numbers import Real
 from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
-from sklearn import preprocessing
 
+from .._bases import preprocessing
 from .._compat import Interval
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
+from .._types import Statistic
 from .affine import IncrementalScaler, read_constants
 from .base import Refusal, Scaler
 from .constant import is_constant
@@ -20,19 +21,6 @@ class StandardScaler(CentringScaler, IncrementalScaler, preprocessing.StandardSc
 
     >>> StandardScaler().fit_transform([[1.0, 5.0], [3.0, 5.0]]).tolist()
     [[-1.0, 0.0], [1.0, 0.0]]
-
-    Parameters
-    ----------
-    copy : bool
-        False scales in place where the input allows it.
-    with_mean, with_std : bool
-        Whether to subtract the mean, and whether to divide by the standard deviation.
-    ddof : float
-        The variance divides by n - ddof. 1 matches pandas.
-    feature_axis : int
-        The axis of the features. All the others hold samples.
-    dtype : float dtype or None
-        The dtype that `transform` returns. None keeps a float input's own.
 
     Attributes
     ----------
@@ -48,6 +36,9 @@ class StandardScaler(CentringScaler, IncrementalScaler, preprocessing.StandardSc
         "with_std": ["boolean"],
         "ddof": [Interval(Real, 0, None, closed="left")],
     }
+    mean_: Statistic
+    var_: Statistic
+    scale_: Statistic
     _saved_attributes = ("mean_", "var_", "scale_")
     _recipe_attributes = ("mean_", "scale_")
 
@@ -75,7 +66,17 @@ class StandardScaler(CentringScaler, IncrementalScaler, preprocessing.StandardSc
 
     @classmethod
     def from_stats(cls, mean: Any, std: Any, **parameters: Any) -> Self:
-        """A scaler with known statistics: one value for each feature, or one for any number of features."""
+        """A scaler with known statistics, which needs no fitting.
+
+        Parameters
+        ----------
+        mean, std : numbers or vectors
+            One value for each feature, or one for any number of features.
+
+        Returns
+        -------
+        StandardScaler
+        """
         scaler = cls(**parameters)
         scaler._check_parameters()
         scaler.mean_, deviation = read_constants(mean=mean, std=std)

@@ -4,16 +4,17 @@ import time
 from collections.abc import Iterable, Sequence
 from itertools import product
 from numbers import Integral
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, overload
 
 import numpy as np
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin, is_classifier
+from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from .._arrays.core import Array
+from .._bases import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from .._data import Storage, on_host, read_matrix, storage_of
 from .._estimator import Estimator, Saved, check_fitted, expect
 from .._inputs import as_labels, read_weights
@@ -23,6 +24,7 @@ from .._neighbors.targets import are_objects, check_shape, numbered
 from .._progress import Progress
 from .._scalers.base import Scaler
 from .._scalers.names import fresh_scaler
+from .._types import Host, Kind, Like, MetricChoice, OneOrMore, ScalerChoice, Weights
 from .folds import score_variants
 from .results import tabulate
 
@@ -48,15 +50,20 @@ def _options(values: Any, name: str) -> list[Any]:
 class KNeighborsCV(MultiOutputMixin, Estimator):
     _model: ClassVar[type[KNeighborsClassifier] | type[KNeighborsRegressor]]
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}  # it is the splitter that asks
+    cv_results_: dict[str, Any]
+    best_index_: int
+    best_estimator_: Pipeline
+    n_splits_: int
+    refit_time_: float
     _saved_attributes = ("cv_results_", "best_index_", "best_estimator_", "n_splits_", "refit_time_")
 
     def __init__(
         self,
         *,
-        scalers: Sequence[Any] = (None, "standard", "minmax", "robust"),
-        n_neighbors: Iterable[int] | None = None,
-        metrics: Sequence[Any] = ("euclidean", "manhattan"),
-        weights: Sequence[Any] = ("uniform", "distance"),
+        scalers: OneOrMore[ScalerChoice] = (None, "standard", "minmax", "robust"),
+        n_neighbors: OneOrMore[int] | None = None,
+        metrics: OneOrMore[MetricChoice] = ("euclidean", "manhattan"),
+        weights: OneOrMore[Weights] = ("uniform", "distance"),
         cv: Any = 5,
         scoring: Any = None,
         p: float = 2,
@@ -74,7 +81,12 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         self.n_jobs = n_jobs
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """As in GridSearchCV, `fit` gets `groups` if the splitter asks for them."""
+        """As in GridSearchCV, `fit` gets `groups` if the splitter asks for them.
+
+        Returns
+        -------
+        MetadataRouter
+        """
         to_split = MethodMapping().add(caller="fit", callee="split")
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         return router.add(splitter=self.cv, method_mapping=to_split)
@@ -135,7 +147,13 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         return get_scorer(self.scoring)
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Score every candidate on every fold, then fit the best on all of X."""
+        """Score every candidate on every fold, then fit the best on all of X.
+
+        Parameters
+        ----------
+        groups : array of shape (n_samples,) or None
+            Each row's group, for a splitter that keeps groups together.
+        """
         data = read_matrix(X, type(self).__name__)
         data = data if data.is_lazy else storage_of(data.whole())
         if y is None:
@@ -206,12 +224,26 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
     def best_score_(self) -> float:
         return float(self.cv_results_["mean_test_score"][self.best_index_])
 
+    @overload
+    def predict(self, X: Like[Kind]) -> Kind: ...
+    @overload
+    def predict(self, X: Any) -> Host: ...
     def predict(self, X: Any) -> Array:
-        """Predict from raw features with the best scaler and model."""
+        """Predict from raw features with the best scaler and model.
+
+        Returns
+        -------
+        predictions
+        """
         return self._winner(X).predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The measure that chose the model, on new data."""
+        """The measure that chose the model, on new data.
+
+        Returns
+        -------
+        float
+        """
         winner = self._winner(X)
         model, scaled = winner[-1], X if isinstance(winner[0], str) else winner[0].transform(X)
         variant = (model.n_neighbors, model.weights)
@@ -230,14 +262,6 @@ class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):
 
     Each scaler is fitted on each fold's training part alone, and one search serves every k and weighting.
 
-    Parameters
-    ----------
-    scalers : sequence of None, "standard", "minmax", "maxabs", "robust", "normalizer", or instances
-    n_neighbors : sequence of int, or None for 1 to 30, as far as the folds allow
-    metrics, weights : sequences of what `KNeighborsClassifier` takes
-    cv, scoring : as in GridSearchCV, with one scorer
-    p, temperature, n_jobs : passed to every model
-
     Attributes
     ----------
     best_params_ : dict with "scaler", "metric", "n_neighbors" and "weights"
@@ -249,11 +273,20 @@ class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):
     score = KNeighborsCV.score
 
     @property
-    def classes_(self) -> Any:
+    def classes_(self) -> Host | Any:
         return self.best_estimator_[-1].classes_
 
+    @overload
+    def predict_proba(self, X: Like[Kind]) -> Kind: ...
+    @overload
+    def predict_proba(self, X: Any) -> Host: ...
     def predict_proba(self, X: Any) -> Any:
-        """Class probabilities from raw features, with the best scaler and model."""
+        """Class probabilities from raw features, with the best scaler and model.
+
+        Returns
+        -------
+        probabilities
+        """
         return self._winner(X).predict_proba(X)
 
 

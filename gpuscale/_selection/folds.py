@@ -10,8 +10,8 @@ from sklearn.utils.metaestimators import available_if
 
 from .._arrays.core import Array
 from .._data import all_on_host
-from .._neighbors.supervised import Weights
 from .._neighbors.targets import are_objects, numbered
+from .._types import Weights
 
 Variants = Sequence[tuple[int, Weights]]
 

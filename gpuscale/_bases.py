@@ -1,0 +1,22 @@
+"""scikit-learn's classes that ours derive from. Type checkers read _bases.pyi in place of this file."""
+
+from sklearn import neighbors, preprocessing
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MultiOutputMixin,
+    OneToOneFeatureMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+
+__all__ = [
+    "BaseEstimator",
+    "ClassifierMixin",
+    "MultiOutputMixin",
+    "OneToOneFeatureMixin",
+    "RegressorMixin",
+    "TransformerMixin",
+    "neighbors",
+    "preprocessing",
+]
