@@ -71,7 +71,7 @@ def test_imports_point_downwards():
     assert not upward
 
 
-# Private members of a base class, which a subclass must name to override them.
+# Private members of a base class, which a subclass of ours overrides or, for torch's buffers, holds.
 OVERRIDDEN = {
     *("_parameter_constraints", "_get_param_names", "_n_features_out", "_fit_X", "_fit_method", "_tree"),
     *("_apply", "_load_from_state_dict", "_buffers"),

@@ -12,16 +12,7 @@ from .._bases import OneToOneFeatureMixin, TransformerMixin
 from .._compat import as_container, output_config, validate_parameters
 from .._data import Dense, Step, Storage, on_host, read_data, storage_of
 from .._estimator import Estimator, Saved, describe_column
-from .._inputs import (
-    as_table,
-    check_not_empty,
-    column_labels,
-    is_frame,
-    is_sparse,
-    read,
-    read_weights,
-    wrong_dimensions,
-)
+from .._inputs import as_table, check_not_empty, column_labels, is_frame, read, read_weights, wrong_dimensions
 from .._ops import summaries
 from .._ops.moments import Moments
 from .._types import Host, Kind, Like, T
@@ -213,12 +204,12 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
                 "set_output asks for a frame, which needs a matrix with a column for each feature. "
                 "Call set_output(transform='default') on this scaler."
             )
-        if is_sparse(scaled) and not is_frame(X):
+        if (sparse := storage_of(scaled).omits_zeros) and not is_frame(X):
             raise ValueError(
                 "set_output asks for a frame, which would fill in the sparse matrix. "
                 "Call set_output(transform='default') on this scaler."
             )
-        scaled = scaled.toarray() if is_sparse(scaled) else on_host(scaled)
+        scaled = scaled.toarray() if sparse else on_host(scaled)
         scaled = scaled.astype(np.float32) if dtype_name(scaled.dtype) == "bfloat16" else scaled
         namer = self._snapshot()
         if not hasattr(namer, "n_features_in_"):  # it takes any columns, and passes their names on
