@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
-from gpuscale._arrays.compressed import inspect
 from gpuscale._arrays.sparse import Csr
+from gpuscale._data.inspection import inspect
 from gpuscale._kernels import dispatch
 from gpuscale._kernels.cpu.sparse import FORMULAS
 from gpuscale._kernels.metrics import Metric

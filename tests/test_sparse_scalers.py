@@ -252,6 +252,21 @@ def test_functions(kernels, layout, axis):
         assert_array_equal(found[1], wanted[1])
 
 
+@pytest.mark.parametrize("width", [3000, 40_000])
+def test_long_rows_out_of_order_round_as_dense_ones(kernels, width):
+    A = table(5, width)
+    A[4] = 1.1 + A[0]
+    assert_array_equal(gs.normalize(shuffled(sp.csr_array(A))).toarray(), gs.normalize(A))
+
+
+def test_a_repeat_is_found_wherever_the_check_is_cut():
+    for place in range(1, 40):
+        columns = np.arange(40) - (np.arange(40) == place)
+        X = sp.csr_array((np.ones(40), columns, [0, 0, 40, 40]), shape=(3, 40))
+        with gs.config_context(working_memory=1e-4):
+            assert gs.MaxAbsScaler().fit(X).max_abs_.max() == 2
+
+
 @each_layout
 def test_copy_false_overwrites_the_values(sparse, layout):
     X = sparse(table(), layout)
@@ -316,6 +331,7 @@ def damaged(part, place, value):
         (lambda: gs.maxabs_scale(damaged("indices", 1, -1)), "outside its shape"),
         (lambda: gs.maxabs_scale(damaged("indptr", 1, 9)), "index pointers"),
         (lambda: gs.maxabs_scale(damaged("data", 1, np.inf)), "infinity .* in column 1"),
+        (lambda: gs.Normalizer().fit(damaged("data", 1, -np.inf)), "infinity .* in column 1"),
         (lambda: gs.maxabs_scale(sp.coo_array(np.ones(3))), "Expected 2D"),
         (lambda: gs.maxabs_scale(sp.csr_array((0, 3))), "0 sample"),
         (lambda: gs.maxabs_scale(sp.eye_array(2, dtype=complex)), "Complex"),

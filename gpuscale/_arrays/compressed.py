@@ -89,23 +89,3 @@ def _in_order_on_host(X: Csr, shape: tuple[int, int], turn: bool) -> Csr:
     matrix = matrix.T.tocsr() if turn else matrix.copy()
     matrix.sum_duplicates()
     return Csr(matrix.data.astype(X.dtype, copy=False), matrix.indices, matrix.indptr, shape)
-
-
-def inspect(lines: Csr, major: int) -> Compressed:
-    """Notes whether the lines ascend. Kernels trust every index, so one outside the matrix is an error.
-
-    Lines that do not ascend may still have repeats.
-    """
-    xp, starts, columns = namespace(lines.values), lines.starts, lines.columns
-    count = columns.shape[0]
-    fits = starts.shape[0] == lines.shape[0] + 1 and count == lines.values.shape[0] == int(starts[-1])
-    if not (fits and int(starts[0]) == 0 and bool(xp.all(starts[1:] >= starts[:-1]))):
-        raise ValueError("The sparse matrix is damaged: its index pointers do not match its values.")
-    if count == 0:
-        return Compressed(lines, major)
-    if int(xp.min(columns)) < 0 or int(xp.max(columns)) >= lines.shape[1]:
-        raise ValueError("The sparse matrix is damaged: it has an index outside its shape.")
-    ends = xp.zeros_like(columns[:1], dtype=xp.bool)
-    falls = xp.concat([ends, columns[1:] <= columns[:-1], ends])
-    falls[cast(starts, "int64")] = False  # a new line starts afresh
-    return Compressed(lines, major, ascends=not bool(xp.any(falls)))

@@ -4,9 +4,10 @@ from importlib import import_module
 
 import scipy.sparse
 
-from .._arrays.compressed import Compressed, inspect
+from .._arrays.compressed import Compressed
 from .._arrays.core import Array, is_cupy, is_torch
 from .._arrays.sparse import Csr
+from .inspection import inspect
 
 
 def major_axis(X: Array) -> int | None:

@@ -5,13 +5,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from .._arrays.compressed import Compressed
 from .._arrays.core import Array, dtype_name, is_mutable, is_torch, namespace, place
+from .._arrays.memory import spans
 from .._arrays.sparse import Csr
 from .._arrays.transfer import move, to_host
 from .._arrays.workspace import Workspace
 from .._inputs import wrong_dimensions
 from .._kernels.compressed import has_repeats
+from .._kernels.cpu import threads
 from . import formats, graphs
 from .graphs import Later, Where
 from .storage import Job, Kept, Step, Storage, Summary
@@ -149,4 +153,8 @@ class Sparse(Storage):
 
 
 def _copy(array: Array) -> Array:
-    return namespace(array).asarray(array, copy=True)
+    if not isinstance(array, np.ndarray):
+        return namespace(array).asarray(array, copy=True)
+    twin = np.empty(array.shape, array.dtype)  # threads share the wait for its pages
+    threads.each(lambda span: np.copyto(twin[span], array[span]), spans(len(array), 2**20))
+    return twin

@@ -139,8 +139,7 @@ def lengths(X: Compressed, norm: str) -> Array:
 
 
 def _measure(X: Compressed, norm: str, axis: int) -> tuple[Array | None, Array]:
-    order_is_free = norm == "max" and X.major != axis
-    return _run("lengths", X if order_is_free else Compressed(X.in_order(1 - axis)), norm)
+    return _run("lengths", Compressed(X.in_order(1 - axis)) if X.major == axis else X, norm)
 
 
 def _terms(X: Compressed, **steps: Array) -> Terms:

@@ -77,3 +77,10 @@ def divisors(data: Storage, norm: str, axis: int) -> Array:
         return cast(namespace(lengths).where(lengths == 0, 1.0, lengths), dtype)
 
     return (Dense(data.whole()) if data.is_lazy else data).flag_rows(of_block, 1 - axis)
+
+
+def may_hold_infinity(data: Storage) -> bool:
+    """A quick no, where there is one. Statistics take far longer over the many features of sparse data."""
+    if not (data.omits_zeros and isinstance(data.anchor, np.ndarray)):
+        return True
+    return data.fold(1, lambda X, _: bool(np.isinf(X.values).any()), any)

@@ -147,8 +147,9 @@ def _sparse_scaling(dtype: np.dtype[Any], index: np.dtype[Any]) -> Answers:
     X = Compressed(replace(lines, columns=lines.columns.astype(index)))
     repeating = Compressed(replace(lines, columns=X.lines.columns // 2))
     yield sparse_scaling.sparse_repeats(repeating) and not sparse_scaling.sparse_repeats(X)
-    for norm in ("l1", "l2", "max"):
-        yield _close(sparse_scaling.sparse_lengths(X, norm)[1], portable_sparse.sparse_lengths(X, norm)[1])
+    falling = replace(lines, columns=8 * (_SHAPE[1] - X.lines.columns), shape=(_SHAPE[0], 9 * _SHAPE[1]))
+    for asked in ((X, "l1"), (X, "max"), (Compressed(falling, ascends=False), "l2")):
+        yield _close(sparse_scaling.sparse_lengths(*asked)[1], portable_sparse.sparse_lengths(*asked)[1])
     for axis in (0, 1):
         weights, factors = abs(_numbers((_SHAPE[1 - axis],))), _numbers((_SHAPE[axis],))
         sums = portable_sparse.sparse_sums(X, axis, weights)

@@ -71,13 +71,13 @@ def sparse_scale(X: Compressed, terms: Terms, axis: int, dtype: str, out: Array 
 
 @np.errstate(all="ignore")
 def sparse_lengths(X: Compressed, norm: str) -> tuple[Array | None, Array]:
-    """Each line's rescaling, or None for none, and its norm after that. The lines must ascend.
+    """Each line's rescaling, or None for none, and its norm after that.
 
-    A zero adds nothing to a sum. So entries that are dealt to the lanes of `ordered_sum` by their index
+    A zero adds nothing to a sum. So entries that are dealt to the lanes of `ordered_sum` in order of index
     give the very bits that the dense line does.
     """
     xp, units, lengths = namespace(X.values), [], []
-    for run in X.runs():
+    for run in (X if norm == "max" else Compressed(X.in_order(X.major))).runs():
         for span in spans(run.lines.shape[0], tile_size(X.values, bytes_each=16 * SUM_LANES)):
             lines = run.lines[span, :]
             rows, sizes = lines.rows(), xp.abs(cast(lines.values, "float64"))

@@ -21,6 +21,8 @@ Lines: TypeAlias = tuple[Array, Array, Array, int, int]  # values, indices, star
 _JOB_ENTRIES = 2**18
 _NORMS = ("l1", "l2", "max")
 _L1, _L2, _MAX = range(3)
+_QUEUE = 512  # entries in one lane of a line. Sorting more by insertion would be slow.
+_LOW_HALF = 2**32 - 1
 _NOTHING = np.empty(0)
 
 
@@ -66,7 +68,7 @@ def sparse_sums(X: Compressed, axis: int, weights: Array | None) -> Array:
         return sums
 
     # Each job has sums of its own, which must stay small beside its entries. Threads do not change the jobs.
-    return merged(_over_lines(X, add_up, max(_JOB_ENTRIES, 16 * X.shape[axis]))).T
+    return merged(_over_lines(X, add_up, max(_JOB_ENTRIES, 8 * X.shape[axis]))).T
 
 
 def merged(parts: list[Array]) -> Array:
@@ -172,25 +174,57 @@ def _mapped(value: float, factor: float, divides: bool, low: float, high: float)
 
 
 def sparse_lengths(X: Compressed, norm: str) -> tuple[None, Array]:
-    lengths, which = np.empty(X.lines.shape[0]), _NORMS.index(norm)
-    extreme = _over_lines(X, lambda lines: _lengths(*lines, which, np.empty(SUM_LANES), lengths))
-    return NotImplemented if any(extreme) else (None, lengths)
+    lengths, sorts = np.empty(X.lines.shape[0]), not X.ascends and norm != "max"
+
+    def measure(lines: Lines) -> bool:
+        queues = np.empty(SUM_LANES, np.int64), np.empty((SUM_LANES * sorts, _QUEUE), np.int64)
+        return _lengths(*lines, _NORMS.index(norm), np.empty(SUM_LANES), *queues, lengths)
+
+    return (None, lengths) if all(_over_lines(X, measure)) else NotImplemented
 
 
 @kernel
 def _lengths(
-    values: Array, indices: Array, starts: Array, first: int, last: int, norm: int, spare: Array, out: Array
-) -> bool:
-    """Returns whether a line would have to be rescaled first."""
-    value_of, index_of, lanes, extreme = at(values, 0), at(indices, 0), at(spare, 0), False
+    values: Array, indices: Array, starts: Array, first: int, last: int,
+    norm: int, spare: Array, counts: Array, queues: Array, out: Array,
+) -> bool:  # fmt: skip
+    """Gives up, with False, on a line that would have to be rescaled or is too long to sort here."""
+    value_of, index_of, lanes, sorts = at(values, 0), at(indices, 0), at(spare, 0), len(queues) > 0
     for line in range(first, last):
         clear(lanes)
-        largest = 0.0
-        for entry in range(starts[line], starts[line + 1]):
-            magnitude = abs(np.float64(value_of[entry]))
+        largest, start, stop = 0.0, starts[line], starts[line + 1]
+        if sorts and not _queue_up(index_of, start, stop, at(counts, 0), at(queues, 0)):
+            return False
+        for entry in range(start, stop):
+            lane = index_of[entry] & (SUM_LANES - 1)
+            source = entry
+            if sorts:  # the lane's next in order takes this entry's turn
+                source = start + (at(queues, 0)[counts[lane] * SUM_LANES + lane] & _LOW_HALF)
+                counts[lane] += 1
+            magnitude = abs(np.float64(value_of[source]))
             size = float(magnitude) if magnitude < np.inf else 0.0
             largest = max(largest, size)
-            lanes[index_of[entry] & (SUM_LANES - 1)] += size * size if norm == _L2 else size
-        extreme |= largest > HUGE or 0 < largest < TINY
+            lanes[lane] += size * size if norm == _L2 else size
+        if largest > HUGE or 0 < largest < TINY:
+            return False
         out[line] = largest if norm == _MAX else fold(lanes) if norm == _L1 else math.sqrt(fold(lanes))
-    return extreme
+    return True
+
+
+@inlined
+def _queue_up(indices: Pointer, start: int, stop: int, counts: Pointer, queues: Pointer) -> bool:
+    """Sorts each lane's entries by insertion, as (index, place in the line). It leaves `counts` at 0."""
+    for lane in range(SUM_LANES):
+        counts[lane] = 0
+    for entry in range(start, stop):
+        lane, key = indices[entry] & (SUM_LANES - 1), (np.int64(indices[entry]) << 32) + entry - start
+        if counts[lane] == _QUEUE:
+            return False
+        place = counts[lane] * SUM_LANES + lane
+        counts[lane] += 1
+        while place >= SUM_LANES and queues[place - SUM_LANES] > key:
+            queues[place], place = queues[place - SUM_LANES], place - SUM_LANES
+        queues[place] = key
+    for lane in range(SUM_LANES):
+        counts[lane] = 0
+    return True
