@@ -66,9 +66,9 @@ def test_frame_checks(scaler, check):
         (
             "preprocessing/tests/test_data.py preprocessing/tests/test_common.py",
             "scal or normaliz or maxabs or fit_",
-            80 if find_spec("pandas") else 80 - 11,  # eleven of them need pandas
+            280 if find_spec("pandas") else 280 - 11,  # eleven of them need pandas
         ),
-        ("neighbors/tests/test_neighbors.py neighbors/tests/test_graph.py", "", 400),
+        ("neighbors/tests/test_neighbors.py neighbors/tests/test_graph.py", "", 470),
     ],
     ids=["scalers", "neighbors"],
 )

@@ -48,7 +48,7 @@ def column_sums(X: Compressed, axis: int, weights: Array | None, unit: Array | N
     if unit is not None:
         X = X.with_values(_run("scale", X, _terms(X, gain=move(unit, X.values)), axis, "float64", None))
     total = float(X.shape[1 - axis] if weights is None else namespace(weights).sum(weights))
-    sums = np.ascontiguousarray(_run("sums", X, axis, weights))
+    sums = _run("sums", X, axis, weights)
     crowded, whole = np.flatnonzero(sums[0] > _CROWDED * total), sums[1] == 0
     sums[0], sums[1] = total - sums[1], 0.0  # the weight of what is not NaN, and the anchor
     for features, block in _dense_features(X, axis, crowded):

@@ -33,6 +33,7 @@ _FILES = {
     "lengths": "norms",  # this and the next have portable kernels alone
     "count_where": "counting",
     **dict.fromkeys(sparse.SCALING_PASSES, "sparse.scaling"),
+    "sparse_sums": "sparse.statistics",
     "sparse_screen": "sparse.screen",
     "sparse_distances": "sparse.screen",
 }

@@ -25,6 +25,7 @@ from .layout import LONG_RUN
 from .rows import FORMULAS
 from .sparse import scaling as sparse_scaling
 from .sparse import screen as sparse_screen
+from .sparse import statistics as sparse_statistics
 
 Answers: TypeAlias = Iterator[bool]
 # Whole vectors and a remainder, along either axis.
@@ -152,9 +153,9 @@ def _sparse_scaling(dtype: np.dtype[Any], index: np.dtype[Any]) -> Answers:
         yield _close(sparse_scaling.sparse_lengths(*asked)[1], portable_sparse.sparse_lengths(*asked)[1])
     for axis in (0, 1):
         weights, factors = abs(_numbers((_SHAPE[1 - axis],))), _numbers((_SHAPE[axis],))
-        sums = portable_sparse.sparse_sums(X, axis, weights)
-        yield _close(sparse_scaling.sparse_sums(X, axis, weights), sums)
-        yield _close(sparse_scaling.merged([sums.T.copy(), sums.T.copy()])[:, :4], 2 * sums.T[:, :4])
+        for each in (weights, None):
+            sums = portable_sparse.sparse_sums(X, axis, each)
+            yield bool((abs(sparse_statistics.sparse_sums(X, axis, each) - sums) <= 1e-12 * sums.max()).all())
         gathered = np.zeros((_SHAPE[axis] + 1, _SHAPE[1 - axis]))
         sparse_scaling.sparse_gather(X, axis, np.arange(_SHAPE[axis]) + 1, gathered)
         yield _close(gathered[1:], np.moveaxis(lines.dense(), axis, 0))

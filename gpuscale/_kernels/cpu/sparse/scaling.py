@@ -1,52 +1,45 @@
 """The passes of `portable/sparse.py`, which says what each of them returns."""
 
 import math
-from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
+from numba.extending import intrinsic
 
 from ...._arrays.compressed import Compressed
 from ...._arrays.core import Array
 from ...._arrays.functions import SUM_LANES
 from ...contracts import Terms
 from ...portable.norms import HUGE, TINY
-from .. import threads
 from ..jit import inlined, kernel
-from ..pointers import Pointer, at
+from ..pointers import INT, Pointer, at
+from ..simd import (
+    LANES,
+    VECTOR,
+    WIDTH,
+    Lanes,
+    load_up_to,
+    maximum,
+    minimum,
+    splat,
+    store,
+    store_some,
+)
+from .jobs import JOB_ENTRIES, Lines, frozen, over_lines
 from .rows import clear, fold
 
-Result = TypeVar("Result")
-Lines: TypeAlias = tuple[Array, Array, Array, int, int]  # values, indices, starts, and a range of lines
-_JOB_ENTRIES = 2**18
 _NORMS = ("l1", "l2", "max")
 _L1, _L2, _MAX = range(3)
 _QUEUE = 512  # entries in one lane of a line. Sorting more by insertion would be slow.
 _LOW_HALF = 2**32 - 1
-_NOTHING = np.empty(0)
-
-
-def _frozen(array: Array, dtype: type | None = None) -> Array:
-    """Numba compiles anew for each layout, and for read-only arrays. So kernels get only the one kind."""
-    view = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
-
-
-def _over_lines(X: Compressed, job: Callable[[Lines], Result], entries: int = _JOB_ENTRIES) -> list[Result]:
-    """Shares the lines out among the threads, in jobs of about so many entries."""
-    arrays = _frozen(X.values), _frozen(X.lines.columns), _frozen(X.lines.starts, np.int64)
-    n_lines, n_jobs = X.lines.shape[0], max(1, round(len(X.values) / entries))
-    edges = [0, *np.searchsorted(arrays[2], np.arange(1, n_jobs) * len(X.values) // n_jobs).tolist(), n_lines]
-    return threads.each(lambda number: job((*arrays, edges[number], edges[number + 1])), range(n_jobs))
 
 
 def sparse_repeats(X: Compressed) -> bool:
     width = X.lines.shape[1]
     if width > 16 * len(X.values) + 2**20:  # a mark for each index would dwarf the matrix
         return NotImplemented
-    marking = max(_JOB_ENTRIES, 4 * width)
-    return any(_over_lines(X, lambda lines: _repeats(*lines[1:], np.zeros(width, np.int32)), marking))
+    marking = max(JOB_ENTRIES, 4 * width)
+    return any(over_lines(X, lambda lines: _repeats(*lines[1:], np.zeros(width, np.int32)), marking))
 
 
 @kernel
@@ -59,63 +52,8 @@ def _repeats(indices: Array, starts: Array, first: int, last: int, marks: Array)
     return found
 
 
-def sparse_sums(X: Compressed, axis: int, weights: Array | None) -> Array:
-    each = _frozen(_NOTHING if weights is None else weights)
-
-    def add_up(lines: Lines) -> Array:
-        sums = np.zeros((X.shape[axis], 6))
-        _sums(*lines, axis == X.major, each, sums)
-        return sums
-
-    # Each job has sums of its own, which must stay small beside its entries. Threads do not change the jobs.
-    return merged(_over_lines(X, add_up, max(_JOB_ENTRIES, 8 * X.shape[axis]))).T
-
-
-def merged(parts: list[Array]) -> Array:
-    for part in parts[1:]:
-        _merge(parts[0], part)
-    return parts[0]
-
-
-@kernel
-def _sums(
-    values: Array, indices: Array, starts: Array, first: int, last: int,
-    by_line: bool, weights: Array, sums: Array,
-) -> None:  # fmt: skip
-    value_of, index_of, weight_of, weighted = at(values, 0), at(indices, 0), at(weights, 0), len(weights) > 0
-    if not (by_line or weighted):  # one loop, whose end a processor foresees
-        for entry in range(starts[first], starts[last]):
-            _add(at(sums, 6 * index_of[entry]), np.float64(value_of[entry]), 1.0)
-        return
-    for line in range(first, last):
-        for entry in range(starts[line], starts[line + 1]):
-            index = np.int64(index_of[entry])
-            feature, sample = (line, index) if by_line else (index, line)
-            _add(at(sums, 6 * feature), np.float64(value_of[entry]), weight_of[sample] if weighted else 1.0)
-
-
-@inlined
-def _add(sums: Pointer, value: float, weight: float) -> None:
-    sums[0] += weight
-    if value != value or weight == 0:
-        sums[1] += weight
-    else:
-        sums[2] += value * weight
-        sums[3] += value * weight * value
-        sums[4], sums[5] = min(sums[4], value), max(sums[5], value)
-
-
-@kernel
-def _merge(total: Array, more: Array) -> None:
-    for feature in range(len(total)):
-        own, other = at(total, 6 * feature), at(more, 6 * feature)
-        for which in range(4):
-            own[which] += other[which]
-        own[4], own[5] = min(own[4], other[4]), max(own[5], other[5])
-
-
 def sparse_gather(X: Compressed, axis: int, slots: Array, out: Array) -> None:
-    _over_lines(X, lambda lines: _gather(*lines, axis == X.major, _frozen(slots, np.int32), out))
+    over_lines(X, lambda lines: _gather(*lines, axis == X.major, frozen(slots, np.int32), out))
 
 
 @kernel
@@ -146,9 +84,9 @@ def sparse_scale(X: Compressed, terms: Terms, axis: int, dtype: str, out: Array 
     if not (is_usual and dtype in ("float32", "float64") and (out is None or out.flags.c_contiguous)):
         return NotImplemented
     out = np.empty(len(X.values), dtype) if out is None else out
-    factors = _frozen(np.broadcast_to(factors, X.shape[axis]), np.float64)
+    factors = frozen(np.broadcast_to(factors, X.shape[axis]), np.float64)
     steps = axis == X.major, factors, terms.divisor is not None, *(terms.clip or (-np.inf, np.inf))
-    _over_lines(X, lambda lines: _scale(*lines, *steps, out))
+    over_lines(X, lambda lines: _scale(*lines, *steps, out))
     return out
 
 
@@ -157,20 +95,45 @@ def _scale(
     values: Array, indices: Array, starts: Array, first: int, last: int,
     by_line: bool, factors: Array, divides: bool, low: float, high: float, out: Array,
 ) -> None:  # fmt: skip
-    value_of, index_of, factor_of, scaled = at(values, 0), at(indices, 0), at(factors, 0), at(out, 0)
+    index_of, factor_of = at(indices, 0), at(factors, 0)
     if by_line:
         for line in range(first, last):
-            for entry in range(starts[line], starts[line + 1]):
-                scaled[entry] = _mapped(value_of[entry], factor_of[line], divides, low, high)
-    else:
-        for entry in range(starts[first], starts[last]):
-            scaled[entry] = _mapped(value_of[entry], factor_of[index_of[entry]], divides, low, high)
+            for entry in range(starts[line], starts[line + 1], WIDTH):
+                left = starts[line + 1] - entry
+                _map(at(values, entry), left, splat(factor_of[line]), divides, low, high, at(out, entry))
+        return
+    for entry in range(starts[first], starts[last], WIDTH):
+        left = starts[last] - entry
+        places = at(index_of, entry)
+        own = _look_up(factor_of, places, WIDTH) if left >= WIDTH else _look_up(factor_of, places, left - 1)
+        _map(at(values, entry), left, own, divides, low, high, at(out, entry))
+
+
+@intrinsic
+def _look_up(_: Any, table: Any, places: Any, last: Any) -> Any:
+    """Lane i is table[places[min(i, last)]]. Plain loads beat the gather instruction on most processors."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes, limit = VECTOR(None), arguments[2]
+        for lane in map(limit.type, range(WIDTH)):
+            within = builder.select(builder.icmp_signed("<", lane, limit), lane, limit)
+            place = builder.load(builder.gep(arguments[1], [within]))
+            lanes = builder.insert_element(lanes, builder.load(builder.gep(arguments[0], [place])), lane)
+        return lanes
+
+    return LANES(table, places, INT), generate
 
 
 @inlined
-def _mapped(value: float, factor: float, divides: bool, low: float, high: float) -> float:
-    y = np.float64(value) / factor if divides else np.float64(value) * factor
-    return low if y < low else high if y > high else y
+def _map(
+    values: Pointer, left: int, factors: Lanes, divides: bool, low: float, high: float, out: Pointer
+) -> None:
+    x = load_up_to(values, 0, left, 0.0)
+    y = minimum(splat(high), maximum(splat(low), x / factors if divides else x * factors))
+    if left >= WIDTH:
+        store(out, 0, y)
+    else:
+        store_some(out, 0, left, y)
 
 
 def sparse_lengths(X: Compressed, norm: str) -> tuple[None, Array]:
@@ -180,7 +143,7 @@ def sparse_lengths(X: Compressed, norm: str) -> tuple[None, Array]:
         queues = np.empty(SUM_LANES, np.int64), np.empty((SUM_LANES * sorts, _QUEUE), np.int64)
         return _lengths(*lines, _NORMS.index(norm), np.empty(SUM_LANES), *queues, lengths)
 
-    return (None, lengths) if all(_over_lines(X, measure)) else NotImplemented
+    return (None, lengths) if all(over_lines(X, measure)) else NotImplemented
 
 
 @kernel
