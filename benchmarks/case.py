@@ -29,7 +29,7 @@ class Case:
 
 
 def load_cases():
-    for module in ("scalers", "neighbors", "workflows"):
+    for module in ("scalers", "neighbors", "sparse", "workflows"):
         import_module(f"benchmarks.{module}")
     return CASES
 

@@ -13,7 +13,7 @@ from .._inputs import read
 from . import graphs
 from .dense import Dense, map_array
 from .graphs import Later, Where
-from .storage import Job, Kept, Step, Storage, Summary, run_job, weights_at
+from .storage import Combine, Job, Kept, Step, Storage, Summary, run_job, weights_at
 
 
 class Chunked(Storage):
@@ -34,14 +34,7 @@ class Chunked(Storage):
     def later_parts(self) -> list[tuple[int, Later]]:
         return [(where[0].start, chunk) for where, chunk in graphs.pieces(self._by_rows())]
 
-    def fold(
-        self,
-        axis: int,
-        job: Job[Summary],
-        combine: Callable[[Sequence[Summary]], Summary],
-        weights: Array | None = None,
-        bytes_each: int = 1,
-    ) -> Summary:
+    def fold(self, axis: int, job: Job[Summary], combine: Combine[Summary], weights: Array = None) -> Summary:
         step, chunks = graphs.task(partial(_on_chunk, run_job, job)), graphs.whole_along(self.held, axis)
         parts = [step(chunk, weights_at(weights, where, axis)) for where, chunk in graphs.pieces(chunks)]
         return graphs.tree(combine, parts).compute()

@@ -1,6 +1,6 @@
 """Arrays in memory on any device, and stores, which a model copies into memory where it can."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Self
 
@@ -17,7 +17,7 @@ from .._inputs import is_store, read
 from . import graphs, loans
 from .graphs import Later, Where
 from .loans import Loan
-from .storage import Job, Kept, Step, Storage, Summary, run_job
+from .storage import Combine, Job, Kept, Step, Storage, Summary, run_job
 
 
 class Dense(Storage):
@@ -58,16 +58,9 @@ class Dense(Storage):
     def later_parts(self) -> list[tuple[int, Later]]:
         return [(0, graphs.shared(self.to_save()))]
 
-    def fold(
-        self,
-        axis: int,
-        job: Job[Summary],
-        combine: Callable[[Sequence[Summary]], Summary],
-        weights: Array | None = None,
-        bytes_each: int = 1,
-    ) -> Summary:
+    def fold(self, axis: int, job: Job[Summary], combine: Combine[Summary], weights: Array = None) -> Summary:
         if self.is_streamed:
-            return super().fold(axis, job, combine, weights, bytes_each)
+            return super().fold(axis, job, combine, weights)
         return run_job(job, self.held, weights)
 
     def map(self, step: Step, axis: int, dtype: str, out: Array | None) -> Array:

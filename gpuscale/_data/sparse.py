@@ -1,6 +1,6 @@
 """Sparse matrices of SciPy, CuPy and torch. Their memory, and the work on them, follow the stored entries."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -18,7 +18,7 @@ from .._kernels.compressed import has_repeats
 from .._kernels.cpu import threads
 from . import formats, graphs
 from .graphs import Later, Where
-from .storage import Job, Kept, Step, Storage, Summary
+from .storage import Combine, Job, Kept, Step, Storage, Summary
 
 
 class Sparse(Storage):
@@ -91,14 +91,7 @@ class Sparse(Storage):
     def later_parts(self) -> list[tuple[int, Later]]:
         return [(0, graphs.shared(self.to_save()))]
 
-    def fold(
-        self,
-        axis: int,
-        job: Job[Summary],
-        combine: Callable[[Sequence[Summary]], Summary],
-        weights: Array | None = None,
-        bytes_each: int = 1,
-    ) -> Summary:
+    def fold(self, axis: int, job: Job[Summary], combine: Combine[Summary], weights: Array = None) -> Summary:
         with Workspace(self.anchor) as space:
             return job(self._lent_entries(space), None if weights is None else move(weights, space.array))
 

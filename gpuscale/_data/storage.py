@@ -29,6 +29,7 @@ from .loans import Loan, apart_from
 
 Summary = TypeVar("Summary")
 Job: TypeAlias = Callable[[Array, Array | None], Summary]  # takes a block, and its weights or None
+Combine: TypeAlias = Callable[[Sequence[Summary]], Summary]
 # step(X, axis, dtype, out) returns its result, which is `out` if that is given.
 Step: TypeAlias = Callable[[Array, int, str, Array | None], Array]
 
@@ -134,20 +135,13 @@ class Storage:
 
     # Computing
 
-    def fold(
-        self,
-        axis: int,
-        job: Job[Summary],
-        combine: Callable[[Sequence[Summary]], Summary],
-        weights: Array | None = None,
-        bytes_each: int = 1,
-    ) -> Summary:
+    def fold(self, axis: int, job: Job[Summary], combine: Combine[Summary], weights: Array = None) -> Summary:
         """Combines the job's results on blocks that have all of `axis`.
 
         `weights` is NumPy, one for each index of the first other axis.
         """
         total: list[Summary] = []
-        for where, block in self.parts(axis, bytes_each):
+        for where, block in self.parts(axis, bytes_each=2):
             total = [combine([*total, run_job(job, offloaded(block), weights_at(weights, where, axis))])]
         return total[0]
 

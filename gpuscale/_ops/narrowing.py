@@ -23,7 +23,7 @@ def narrow(data: Storage, axis: int, moments: Moments, ranks: Array) -> Array:
         # Ranks that share an interval share its bins.
         intervals = {(f, low[f, r], high[f, r]): None for f, r in np.argwhere(unsettled).tolist()}
         job = partial(_histograms, axis, list(intervals), n_cuts)
-        found = data.fold(axis, job, _add, bytes_each=2)
+        found = data.fold(axis, job, _add)
         bins = dict(zip(intervals, found, strict=True))
         for f, r in np.argwhere(unsettled).tolist():
             counts, least, most = bins[f, low[f, r], high[f, r]]

@@ -7,6 +7,8 @@ from .._arrays.core import Array, torch_is_compiling
 from .._bases import preprocessing
 from .._compat import StrOptions
 from .._data import Step, read_data
+from .._inputs import check_not_empty
+from .._ops import summaries
 from .._ops.scaling import apply_norm, trace_norm
 from .._types import Norm
 from .base import Scaler
@@ -45,7 +47,12 @@ class Normalizer(Scaler, preprocessing.Normalizer):
         """Check X and remember its columns."""
         draft = self._snapshot()
         draft._check_parameters()
-        draft._record_columns(X, len(draft._measure(X, read_data(X)).weight))
+        data = read_data(X)
+        axis = draft._axis(data)
+        check_not_empty(data, axis, self._title)
+        if summaries.may_hold_infinity(data):
+            draft._measure(X, data)  # which names the column
+        draft._record_columns(X, data.shape[axis])
         return self._become(draft)
 
     def _expected_width(self) -> int | None:

@@ -13,7 +13,14 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parents[2]
 # Everything that the kernels import, and so all that can reach their machine code.
-SOURCES = ("_config.py", "_arrays/*.py", "_kernels/*.py", "_kernels/portable/*.py", "_kernels/cpu/**/*.py")
+SOURCES = (
+    "_compat.py",
+    "_config.py",
+    "_arrays/*.py",
+    "_kernels/*.py",
+    "_kernels/portable/*.py",
+    "_kernels/cpu/**/*.py",
+)
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
