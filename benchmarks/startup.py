@@ -25,6 +25,7 @@ JOBS = {
         for rows in (100_000, 1_000_000)
     },
     "pairwise_distances, 3,000 x 3,000 x 64": ("X = data.normal(3000, 64)", "metrics.pairwise_distances(X)"),
+    "the same in float64": ("X = data.normal(3000, 64, 'float64')", "metrics.pairwise_distances(X)"),
 }
 _LIBRARIES = {
     "gpuscale": "import gpuscale as neighbors, gpuscale as preprocessing, gpuscale as metrics",
@@ -52,7 +53,7 @@ PRIMITIVES = {
     "affine": ("scaler.transform(X)", "X.size"),
     "normalize": ("gs.Normalizer().transform(X)", "X.size"),
     "order_statistics": ("quantiles.select(X, 1, np.tile([9, 99, 199], (64, 1)) * len(X) // 200)", "X.size"),
-    "distances": ("gs.pairwise_distances(X[:20], X)", "20 * len(X) * 68"),
+    "distances": ("gs.pairwise_distances(X[:20], X, 'manhattan')", "20 * len(X) * 68"),
     "screen": ("gs.knn(X, X[:2000], 5)", "policy.search_work(X, Metric.named('euclidean'), len(X[:2000]))"),
 }
 _COST = """

@@ -45,6 +45,7 @@ class Metric:
     centres: ClassVar[bool] = False
     rescales: ClassVar[bool] = False
     embedded_width: ClassVar[int | None] = None  # if `embed` maps rows to another space
+    has_plain_score: ClassVar[bool] = False  # whether it is `from_score` of a Euclidean score, to rounding
 
     @property
     def p(self) -> float:
@@ -109,6 +110,9 @@ class Metric:
         """The score of a pair at this distance, up to float64 rounding, which the screens allow for."""
         return distance
 
+    def from_score(self, score: Array) -> Array:
+        return score
+
 
 def _squared(a: Array, b: Array) -> Array:
     differences = a - b
@@ -117,6 +121,7 @@ def _squared(a: Array, b: Array) -> Array:
 
 class Euclidean(Metric):
     name, aliases, geometry, largest = "euclidean", ("l2",), "euclidean", _LARGEST_SQUARED
+    has_plain_score = True
 
     def for_magnitude(self, largest: float) -> Metric:
         """Minkowski's formula rescales a pair whose squares would overflow or vanish."""
@@ -128,9 +133,13 @@ class Euclidean(Metric):
     def to_score(self, distance: Array) -> Array:
         return distance * distance / 2
 
+    def from_score(self, score: Array) -> Array:
+        return sqrt(2 * score)
+
 
 class SquaredEuclidean(Metric):
     name, geometry, largest = "sqeuclidean", "euclidean", _LARGEST_SQUARED
+    has_plain_score = True
 
     def between(self, a: Array, b: Array) -> Array:
         return _squared(a, b)
@@ -138,11 +147,15 @@ class SquaredEuclidean(Metric):
     def to_score(self, distance: Array) -> Array:
         return distance / 2
 
+    def from_score(self, score: Array) -> Array:
+        return 2 * score
+
 
 class Cosine(Metric):
     """An all-zero row is at distance 1 from every row, so it adds 1/2 to its scores."""
 
     name, geometry, on_unit_sphere, rescales = "cosine", "euclidean", True, True
+    has_plain_score = True
 
     def prepare(self, rows: Array) -> Array:
         xp, rows = namespace(rows), cast(rows, "float64")

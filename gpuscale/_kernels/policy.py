@@ -13,7 +13,7 @@ from .._progress import announce
 from .cpu import loader
 from .cpu.loader import Variant
 from .metrics import Metric
-from .portable import tree
+from .portable import certified, tree
 
 
 class Cost(NamedTuple):
@@ -23,17 +23,17 @@ class Cost(NamedTuple):
 
 # `python -m benchmarks.startup costs` measures these. Being off by a factor of two does little harm.
 COSTS = {
-    "column_sums": Cost(4e8, 1.1),
+    "column_sums": Cost(4e8, 1.2),
     "affine": Cost(7e8, 0.6),
     "normalize": Cost(3e8, 2.2),
-    "order_statistics": Cost(1.5e8, 0.3),
+    "order_statistics": Cost(3e8, 0.3),
     "distances": Cost(6e8, 2.8),
-    "screen": Cost(2e10, 9.5),
+    "screen": Cost(2.5e10, 8.0),
     "sparse_scaling": Cost(5e7, 2.0),  # all the passes of the scalers, in stored entries
     "sparse_distances": Cost(6e8, 1.0),
     "sparse_screen": Cost(2e10, 3.0),
 }
-START_SECONDS = 0.3  # to import and start Numba
+START_SECONDS = 0.4  # to import and start Numba
 LOAD_SECONDS = 0.05  # to load one variant from disk, and check it
 # Short jobs must have taken this long before they pay for any compile. A script that is over in a few
 # seconds would not earn it back.
@@ -51,6 +51,12 @@ class _Account:
 
 
 _accounts: defaultdict[Variant, _Account] = defaultdict(_Account)
+
+
+def distances_work(X: Array, metric: Metric, n_queries: int, dtype: str) -> float:
+    """The work of every portable distance. A matrix product does about forty features in the time of one."""
+    n_rows, n_features = X.shape
+    return n_queries * n_rows * (n_features / (40 if certified.suits(X, n_queries, metric, dtype) else 1) + 4)
 
 
 def pair_work(n_rows: int, n_features: int, metric: Metric, n_queries: int) -> float:

@@ -114,7 +114,7 @@ class Index:
     def distances(self, span: slice, queries: Array, dtype: str = "float64") -> Array:
         """From every query to each of a span of the rows."""
         X = self.X[span, :]
-        work = queries.shape[0] * X.shape[0] * (self.n_features + 4)
+        work = policy.distances_work(X, self.metric, queries.shape[0], dtype)
         return dispatch.run("distances", X, queries, self.metric, None, dtype, work=work)
 
     def _tiles(self, n_queries: int, k: int, pairs: int) -> tuple[list[slice], list[slice]]:

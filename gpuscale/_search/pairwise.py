@@ -6,7 +6,7 @@ from .._arrays.core import Array
 from .._arrays.memory import budget, spans, stack_rows
 from .._arrays.workspace import Workspace
 from .._data import Storage
-from .._kernels import dispatch
+from .._kernels import dispatch, policy
 from .._kernels.metrics import Metric
 from .._progress import Progress
 from .checks import check_stored
@@ -23,7 +23,7 @@ def all_pairs(left: Storage, right: Storage, metric: Metric, space: Workspace, d
     index, n_queries = index_over(rows, metric.for_magnitude(largest), largest), left.shape[0]
     in_form, unpacked = (as_sparse if right.omits_zeros else as_dense), left.omits_zeros != right.omits_zeros
     if not right.omits_zeros:  # one band alone might not be worth a compile that all of them are
-        dispatch.choose("distances", rows, work=n_queries * right.shape[0] * (right.shape[1] + 4))
+        dispatch.choose("distances", rows, work=policy.distances_work(rows, metric, n_queries, dtype))
 
     def bands() -> Iterator[list[Array]]:
         with Progress(n_queries, "rows") as progress:

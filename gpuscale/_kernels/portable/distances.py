@@ -6,13 +6,20 @@ from ..._arrays.core import Array, cast
 from ..._arrays.functions import take_rows
 from ..._arrays.memory import join, spans, tile_size
 from ..metrics import Metric
+from . import certified
 
 
-@np.errstate(over="ignore", under="ignore")
 def distances(
     X: Array, queries: Array, metric: Metric, rows: Array | None = None, dtype: str = "float64"
 ) -> Array:
     """From each query to every row of X or, given `rows`, from query i to X[rows[i, j]]."""
+    if rows is None and certified.suits(X, queries.shape[0], metric, dtype):
+        return certified.distances(X, queries, metric, _by_formula)
+    return _by_formula(X, queries, metric, rows, dtype)
+
+
+@np.errstate(over="ignore", under="ignore")
+def _by_formula(X: Array, queries: Array, metric: Metric, rows: Array | None, dtype: str) -> Array:
     n_queries, n_features = queries.shape
     width = X.shape[0] if rows is None else rows.shape[1]
     pairs = max(1, tile_size(X, bytes_each=24) // n_features)

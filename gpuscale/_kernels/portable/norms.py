@@ -19,7 +19,24 @@ def normalize(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> 
 
     NaN and infinity do not count towards a norm, and a vector of norm 0 stays as it is.
     """
-    return map_tiles(lambda tile: evaluate(tile, norm, axis, dtype), X, axis, dtype, out, bytes_each=48)
+    formula = _evaluate_plainly if isinstance(X, np.ndarray) and axis == X.ndim - 1 else evaluate
+    return map_tiles(lambda tile: formula(tile, norm, axis, dtype), X, axis, dtype, out, bytes_each=48)
+
+
+def _evaluate_plainly(X: Array, norm: str, axis: int, dtype: str) -> Array:
+    """`evaluate` in place, and without its guards where the norms show that no row needs them."""
+    values = X.astype(np.float64)
+    if norm == "l2":
+        length = np.sqrt(ordered_sum(values * values))
+    else:
+        length = ordered_sum(abs(values)) if norm == "l1" else abs(values).max(axis=-1)
+    if not ((length >= TINY * X.shape[-1]) & (length <= HUGE)).all():
+        return evaluate(X, norm, axis, dtype)
+    if dtype == "float64":
+        values /= length[..., None]
+    else:
+        values *= 1.0 / length[..., None]
+    return values
 
 
 def evaluate(X: Array, norm: str, axis: int, dtype: str) -> Array:
