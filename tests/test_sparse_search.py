@@ -192,6 +192,31 @@ def test_predictions(backend, make):
     assert_array_equal(found, dense_answer(lambda: make().fit(X, y).predict(queries)))
 
 
+def test_queries_of_any_library_against_sparse_rows(backend):
+    X, queries = table(40, 30), table(6, 30, seed=1)
+
+    def answers(rows, asked):
+        model = gs.NearestNeighbors(3, radius=2.0).fit(rows)
+        return [
+            *model.kneighbors(asked),
+            *model.radius_neighbors_flat(asked),
+            gs.pairwise_distances(asked, rows),
+        ]
+
+    found = answers(sp.csr_array(X), backend.array(queries))
+    assert_same(map(backend.host, found), dense_answer(answers, X, queries))
+
+
+def test_the_default_grid_of_scalers_keeps_zeros(tmp_path):
+    X, y = abs(table(60, 8)) * np.arange(1, 9), np.arange(60) % 2
+    sparse, dense = (
+        gs.KNeighborsRegressorCV(n_neighbors=[30], cv=2).fit(each, y) for each in (sp.csr_array(X), X)
+    )
+    assert_allclose(sparse.cv_results_["mean_test_score"], dense.cv_results_["mean_test_score"], atol=1e-9)
+    gs.save(sparse, tmp_path / "model")
+    assert_array_equal(gs.load(tmp_path / "model").predict(sp.csr_array(X)), sparse.predict(sp.csr_array(X)))
+
+
 def test_dask_queries_against_sparse_rows():
     X, queries = table(40, 30), table(10, 30, seed=1)
     found = gs.knn(sp.csr_array(X), da.from_array(queries, (4, 30)), 3)

@@ -36,7 +36,9 @@ class Workspace:
 
     array: Array
 
-    def __init__(self, origin: Array) -> None:
+    def __init__(self, origin: Array, meets_sparse: bool = False) -> None:
+        """Sparse work writes to scattered places. A library that cannot then works on the host too."""
+        self._meets_sparse = meets_sparse
         if is_jax(origin) and is_traced(origin):
             raise TypeError(
                 "Only transform and inverse_transform can be traced. Fit and search outside jax.jit."
@@ -67,6 +69,8 @@ class Workspace:
                 self.array = cuda.lend(origin)
                 self._setting = undone_on_error.pop_all()
             self._lent_to_cupy = True
+        elif self._meets_sparse and not is_torch(origin):
+            self.array = to_host(origin)
         elif is_jax(origin):
             self.array = self._enter(sharding.computing_on(origin))
         elif self._held_as["float64"] != "float64":

@@ -96,7 +96,7 @@ def pairwise_distances(
     X = _in_memory(X)
     Y = X if Y is None else _in_memory(Y)
     _check_pair(Y, X, measure)
-    with limit_threads(n_jobs), Workspace(X.anchor) as space:
+    with limit_threads(n_jobs), Workspace(X.anchor, Y.omits_zeros) as space:
         dtype = space.held_as(distance_dtype(X, Y) or space.default_float)
         require(X.shape[0] * Y.shape[0] * itemsize(dtype), space.array, "The distances")
         return all_pairs(X, Y, measure, space, dtype)

@@ -35,5 +35,15 @@ def fresh_scaler(scaler: Any) -> Any:
     return scaler.set_params(copy=True) if "copy" in scaler.get_params() else scaler
 
 
+def keeping_zeros(scaler: Any) -> Any:
+    """For the name of a scaler that would fill a sparse matrix, the nearest one that does not."""
+    twins = {
+        "standard": StandardScaler(with_mean=False),
+        "robust": RobustScaler(with_centering=False),
+        "minmax": "maxabs",
+    }
+    return twins.get(scaler, scaler) if isinstance(scaler, str) else scaler
+
+
 def scaler_label(scaler: Any) -> str:
     return "unscaled" if scaler is None else str(scaler)

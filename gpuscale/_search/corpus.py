@@ -96,7 +96,7 @@ class Corpus:
         return 0 if queries.omits_zeros == self._rows.omits_zeros else 64 * self.shape[1]
 
     def _workspace(self, queries: Storage | None) -> Workspace:
-        return Workspace(self._origin.array if queries is None else queries.anchor)
+        return Workspace(self._origin.array if queries is None else queries.anchor, self._rows.omits_zeros)
 
     def _start(
         self, space: Workspace, queries: Storage | None, scratch_bytes: int = 0, once: bool = False

@@ -23,7 +23,7 @@ from .._neighbors.regressors import KNeighborsRegressor
 from .._neighbors.targets import are_objects, check_shape, numbered
 from .._progress import Progress
 from .._scalers.base import Scaler
-from .._scalers.names import fresh_scaler
+from .._scalers.names import fresh_scaler, keeping_zeros
 from .._types import Host, Kind, Like, MetricChoice, OneOrMore, ScalerChoice, Weights
 from .folds import score_variants
 from .results import tabulate
@@ -121,6 +121,8 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
             _options(self.weights, "weights"),
             _options(self.scalers, "scalers"),
         )
+        if data.omits_zeros:
+            grid = grid._replace(scaler=list(map(keeping_zeros, grid.scaler)))
         if not all(isinstance(k, Integral) and int(k) >= 1 for k in grid.n_neighbors):
             raise ValueError(f"n_neighbors must hold positive integers, not {self.n_neighbors!r}.")
         if max(grid.n_neighbors) > smallest_fold:
