@@ -1,6 +1,7 @@
 """The `backend` fixture: every array library and kernel family that this machine has."""
 
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.cuda import emulator
 from tests.fresh import as_a_new_process
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the test processes share one GPU
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job and its children ignore Ctrl-C
 if is_emulated():
     emulator.install()
 

@@ -81,7 +81,6 @@ def test_a_forked_child_can_search(searched):
 def test_an_interrupt_stops_the_search_between_jobs(searched, monkeypatch):
     from gpuscale._kernels.cpu import screen
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     model, queries, rows = searched
     search, calls = screen.search, []
 
