@@ -109,7 +109,9 @@ def replace_thrust(machine):
     """Thrust waits for the stream when it has sorted."""
     from cupy.cuda import thrust
 
-    def order(values):
+    def order(values, descending):
+        if descending:
+            raise NotImplementedError("Only an ascending sort is emulated.")
         machine.record("launches", "thrust")
         machine.queue(None, lambda: None)
         machine.wait("thrust")
@@ -117,11 +119,11 @@ def replace_thrust(machine):
             values.astype("float32") if values.dtype.name == "bfloat16" else values, kind="stable"
         )
 
-    def sort(dtype, address, keys, shape):
+    def sort(dtype, address, keys, shape, descending=False):
         values = view(address, dtype, shape)
-        values[...] = np.take_along_axis(values, order(values), axis=-1)
+        values[...] = np.take_along_axis(values, order(values, descending), axis=-1)
 
-    def argsort(dtype, out, address, keys, shape):
-        view(out, np.int64, shape)[...] = order(view(address, dtype, shape))
+    def argsort(dtype, out, address, keys, shape, descending=False):
+        view(out, np.int64, shape)[...] = order(view(address, dtype, shape), descending)
 
     thrust.sort, thrust.argsort = sort, argsort
