@@ -140,7 +140,8 @@ def test_memory_stays_in_the_budget(kernels):
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators have other habits")
-def test_a_new_process_reuses_the_memory_of_its_tiles():
+def test_a_new_process_reuses_the_memory_of_its_tiles(monkeypatch):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # starting a Dask cluster leaves this set
     code = """
 import resource, numpy as np, gpuscale as gs
 gs.set_config(kernels="portable")
