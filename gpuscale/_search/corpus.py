@@ -16,7 +16,7 @@ from .batches import InMemory, Search, Source
 from .checks import check_stored, check_values
 from .index import Index
 from .requests import Found, Within
-from .sparse import as_dense, as_sparse, index_over
+from .sparse import conversion_bytes, in_form_of, index_over
 from .tasks import Listing, Task
 
 _TYPICAL_QUERIES = 64
@@ -88,12 +88,10 @@ class Corpus:
         return InMemory(index_over(rows.beside(like), self.metric, self.largest, n_queries))
 
     def _in_form(self, queries: Array | Csr) -> Array | Csr:
-        """Dense or sparse, as the rows are."""
-        return as_sparse(queries) if self._rows.omits_zeros else as_dense(queries)
+        return in_form_of(self._rows, queries)
 
     def _unpacked_bytes(self, queries: Storage) -> int:
-        """What `_in_form` may take for each query."""
-        return 0 if queries.omits_zeros == self._rows.omits_zeros else 64 * self.shape[1]
+        return conversion_bytes(self._rows, queries)
 
     def _workspace(self, queries: Storage | None) -> Workspace:
         return Workspace(self._origin.array if queries is None else queries.anchor, self._rows.omits_zeros)

@@ -11,7 +11,7 @@ from .._kernels.metrics import Metric
 from .._progress import Progress
 from .checks import check_stored
 from .precomputed import Given
-from .sparse import as_dense, as_sparse, index_over
+from .sparse import conversion_bytes, in_form_of, index_over
 
 
 def all_pairs(left: Storage, right: Storage, metric: Metric, space: Workspace, dtype: str) -> Array:
@@ -21,16 +21,15 @@ def all_pairs(left: Storage, right: Storage, metric: Metric, space: Workspace, d
         return left.held if left.omits_zeros else space.export(space.array, dtype)
     rows = right.lent_to(space)
     index, n_queries = index_over(rows, metric.for_magnitude(largest), largest), left.shape[0]
-    in_form, unpacked = (as_sparse if right.omits_zeros else as_dense), left.omits_zeros != right.omits_zeros
+    step = budget(space.array) // (8 * right.shape[0] + conversion_bytes(right, left))
     if not right.omits_zeros:  # one band alone might not be worth a compile that all of them are
         dispatch.choose("distances", rows, work=policy.distances_work(rows, metric, n_queries, dtype))
 
     def bands() -> Iterator[list[Array]]:
         with Progress(n_queries, "rows") as progress:
-            for band in spans(
-                n_queries, budget(space.array) // (8 * right.shape[0] + unpacked * 64 * left.shape[1])
-            ):
-                yield [metric.shown(index.distances(slice(None), in_form(left.rows(band, space)), dtype))]
+            for band in spans(n_queries, step):
+                queries = in_form_of(right, left.rows(band, space))
+                yield [metric.shown(index.distances(slice(None), queries, dtype))]
                 progress.advance(band.stop - band.start)
 
     return space.export(stack_rows(bands(), n_queries)[0])

@@ -14,7 +14,7 @@ from .._kernels.metrics import Metric
 from .checks import check_values
 from .index import Index
 from .requests import Found, Request, Within
-from .sparse import as_sparse, index_over
+from .sparse import in_form_of, index_over
 
 
 def _joined(parts: Sequence[Found]) -> Found:
@@ -35,7 +35,7 @@ class PartSearch:
         data = read_data(X)
         with Workspace(data.anchor) as space:
             rows, near, largest = data.rows(slice(None), space), space.adopt(queries), self.largest
-            near = as_sparse(near) if data.omits_zeros else near
+            near = in_form_of(data, near)
             if largest is None:
                 largest = check_values(rows, self.metric, self.metric.largest)
             index = index_over(rows, self.metric, largest, near.shape[0])

@@ -5,6 +5,7 @@ import math
 from .._arrays.core import Array
 from .._arrays.memory import budget, join, spans
 from .._arrays.sparse import Csr, without_empty_columns
+from .._data import Storage
 from .._kernels import dispatch, policy
 from .._kernels.contracts import Screen
 from .._kernels.metrics import Metric
@@ -18,12 +19,16 @@ def index_over(X: Array | Csr, metric: Metric, largest: float, n_queries: int | 
     return (SparseIndex if isinstance(X, Csr) else Index)(X, metric, largest, n_queries)
 
 
-def as_dense(block: Array | Csr) -> Array:
-    return block.dense() if isinstance(block, Csr) else block
+def in_form_of(rows: Storage, queries: Array | Csr) -> Array | Csr:
+    """A block of queries, dense or sparse as the rows are."""
+    if isinstance(queries, Csr):
+        return queries if rows.omits_zeros else queries.dense()
+    return Csr.of_dense(queries) if rows.omits_zeros else queries
 
 
-def as_sparse(block: Array | Csr) -> Csr:
-    return block if isinstance(block, Csr) else Csr.of_dense(block)
+def conversion_bytes(rows: Storage, queries: Storage) -> int:
+    """What `in_form_of` may take for each query."""
+    return 0 if queries.omits_zeros == rows.omits_zeros else _BLOCK_BYTES * rows.shape[1]
 
 
 class SparseIndex(Index):
