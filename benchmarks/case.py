@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 
 CASES = {}
 
@@ -29,8 +30,9 @@ class Case:
 
 
 def load_cases():
-    for module in ("scalers", "neighbors", "sparse", "workflows"):
-        import_module(f"benchmarks.{module}")
+    """A module in this folder adds its rows by being imported."""
+    for path in sorted(Path(__file__).parent.glob("[!_]*.py")):
+        import_module(f"benchmarks.{path.stem}")
     return CASES
 
 
