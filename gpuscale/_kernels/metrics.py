@@ -106,6 +106,21 @@ class Metric:
         """The distances along the last axis of prepared rows, which broadcast."""
         raise NotImplementedError
 
+    def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """The derivatives of `between` by each value of a, and of b. Where there is a corner they are 0."""
+        if (factor := self.radial_slope(_squared(a, b))) is None:
+            raise TypeError(f"The {self.name} metric has no derivative. Detach the inputs, or use another.")
+        towards = (a - b) * factor[..., None]
+        return towards, -towards
+
+    def radial_slope(self, squares: Array) -> Array | None:
+        """If the derivative by a is a multiple of a - b that depends on |a - b|^2 alone, that multiple."""
+        return None
+
+    def through_prepare(self, rows: Array, slopes: Array) -> Array:
+        """The chain rule: from derivatives by `prepare(rows)` to derivatives by the float64 rows."""
+        return slopes
+
     def to_score(self, distance: Array) -> Array:
         """The score of a pair at this distance, up to float64 rounding, which the screens allow for."""
         return distance
@@ -119,6 +134,12 @@ def _squared(a: Array, b: Array) -> Array:
     return ordered_sum(differences * differences)
 
 
+def ratio(x: Array | float, divisor: Array) -> Array:
+    """x / divisor where the divisor is positive, and 0 elsewhere."""
+    xp = namespace(divisor)
+    return x / xp.where(divisor > 0, divisor, xp.inf)
+
+
 class Euclidean(Metric):
     name, aliases, geometry, largest = "euclidean", ("l2",), "euclidean", _LARGEST_SQUARED
     has_plain_score = True
@@ -129,6 +150,9 @@ class Euclidean(Metric):
 
     def between(self, a: Array, b: Array) -> Array:
         return sqrt(_squared(a, b))
+
+    def radial_slope(self, squares: Array) -> Array:
+        return ratio(1.0, sqrt(squares))
 
     def to_score(self, distance: Array) -> Array:
         return distance * distance / 2
@@ -143,6 +167,9 @@ class SquaredEuclidean(Metric):
 
     def between(self, a: Array, b: Array) -> Array:
         return _squared(a, b)
+
+    def radial_slope(self, squares: Array) -> Array:
+        return namespace(squares).full_like(squares, 2.0)
 
     def to_score(self, distance: Array) -> Array:
         return distance / 2
@@ -170,6 +197,15 @@ class Cosine(Metric):
         xp, product = namespace(a), ordered_sum(a * b)
         return xp.where(product > 0.5, _squared(a, b) * 0.5, 1.0 - xp.where(product < -1, -1.0, product))
 
+    def radial_slope(self, squares: Array) -> Array:
+        return namespace(squares).ones_like(squares)
+
+    def through_prepare(self, rows: Array, slopes: Array) -> Array:
+        """Only the part across a row turns it, and by less the longer the row is."""
+        direction = self.prepare(rows)
+        across = slopes - direction * ordered_sum(direction * slopes)[..., None]
+        return ratio(across, ordered_sum(direction * rows)[..., None])
+
 
 class Correlation(Cosine):
     name, centres, ignores_zeros = "correlation", True, False
@@ -178,6 +214,9 @@ class Correlation(Cosine):
         rows = cast(rows, "float64")
         rows = rows - rows[..., :1]  # makes a constant row exactly zero, and a distant one small
         return super().prepare(rows - divide(ordered_sum(rows), rows.shape[-1])[..., None])
+
+    def through_prepare(self, rows: Array, slopes: Array) -> Array:
+        return super().through_prepare(rows - rows[..., :1], slopes)  # the slopes already sum to 0
 
 
 class Haversine(Metric):
@@ -202,6 +241,16 @@ class Haversine(Metric):
         haversine = north * north + xp.cos(a[..., 0]) * xp.cos(b[..., 0]) * (east * east)
         return 2.0 * xp.asin(sqrt(xp.where(haversine > 1, 1.0, xp.where(haversine < 0, 0.0, haversine))))
 
+    def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
+        xp, distance = namespace(a), self.between(a, b)
+        apart, rings = a - b, (xp.cos(a[..., 0]), xp.cos(b[..., 0]))
+        north, east = xp.sin(apart[..., 0]), rings[0] * rings[1] * xp.sin(apart[..., 1])
+        spread = 2 * xp.sin(apart[..., 1] * 0.5) ** 2
+        by_a = xp.stack([north - xp.sin(a[..., 0]) * rings[1] * spread, east], axis=-1)
+        by_b = xp.stack([-north - xp.sin(b[..., 0]) * rings[0] * spread, -east], axis=-1)
+        sine = xp.where(distance < math.pi, xp.sin(distance), 0.0)[..., None]
+        return ratio(by_a, sine), ratio(by_b, sine)
+
     def to_score(self, distance: Array) -> Array:
         xp = namespace(distance)
         return 2 * xp.sin(xp.where(distance < math.pi, distance, math.pi) / 2) ** 2
@@ -213,6 +262,9 @@ class InnerProduct(Metric):
     def between(self, a: Array, b: Array) -> Array:
         return -ordered_sum(a * b)
 
+    def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
+        return -b, -a
+
 
 class Manhattan(Metric):
     name, aliases, geometry = "manhattan", ("l1", "cityblock"), "manhattan"
@@ -220,12 +272,22 @@ class Manhattan(Metric):
     def between(self, a: Array, b: Array) -> Array:
         return ordered_sum(abs(a - b))
 
+    def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
+        signs = namespace(a).sign(a - b)
+        return signs, -signs
+
 
 class Chebyshev(Metric):
     name, aliases, geometry = "chebyshev", ("infinity",), "chebyshev"
 
     def between(self, a: Array, b: Array) -> Array:
         return namespace(a).max(abs(a - b), axis=-1)
+
+    def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """Features that tie for the largest difference share the derivative."""
+        xp, largest = namespace(a), cast(abs(a - b) == self.between(a, b)[..., None], "float64")
+        shares = xp.sign(a - b) * largest / xp.sum(largest, axis=-1, keepdims=True)
+        return shares, -shares
 
 
 @dataclass(frozen=True)
@@ -260,6 +322,12 @@ class Minkowski(Metric):
             return total**root
         rescaled = ordered_sum(self._power(divide(sizes, xp.where(safe, 1.0, largest)[..., None])))
         return xp.where(safe, total**root, rescaled**root * largest)
+
+    def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
+        xp, shares = namespace(a), ratio(abs(a - b), self.between(a, b)[..., None])
+        sizes = xp.where(shares > 0, xp.where(shares > 0, shares, 1.0) ** (self.p - 1), 0.0)
+        towards = xp.sign(a - b) * sizes
+        return towards, -towards
 
 
 def is_whole_power(p: float) -> bool:
