@@ -191,6 +191,34 @@ for role in ("Classifier", "Regressor"):
     contenders = {"gpuscale": partial(_our_search, role), "sklearn GridSearchCV": partial(_grid_search, role)}
     Case(f"workflows: KNeighbors{role}CV on digits", _digits, contenders, 20)
 
+
+def _scored_search(scoring, given):
+    model = import_module("gpuscale").KNeighborsClassifierCV(n_neighbors=_ks(), scoring=scoring)
+    return partial(model.fit, *given)
+
+
+def _cancer():
+    from sklearn.datasets import load_breast_cancer
+
+    return load_breast_cancer(return_X_y=True)
+
+
+for label, make, scorings in (
+    ("breast cancer", _cancer, ("roc_auc", "f1")),
+    ("10,000 x 43", lambda: [each[:10_000] for each in labelled(2)[:2]], ("roc_auc", "f1")),
+    ("digits", _digits, ("f1_macro",)),
+):
+    for scoring in scorings:
+        Case(
+            f"workflows: KNeighborsClassifierCV by {scoring}, {label}",
+            make,
+            {
+                "gpuscale": partial(_scored_search, scoring),
+                "gpuscale by accuracy": partial(_scored_search, None),
+            },
+            0.5,
+        )
+
 Case(
     "workflows: describe, flights",
     partial(data.table, "flights"),

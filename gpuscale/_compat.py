@@ -8,11 +8,12 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 from sklearn.neighbors._base import NeighborsBase as SklearnNeighbors
+from sklearn.utils import _safe_indexing as rows_of
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils._set_output import _get_output_config as output_config
 from sklearn.utils._set_output import _wrap_data_with_container as as_container
 
-__all__ = ["Interval", "SklearnNeighbors", "StrOptions", "as_container", "output_config"]
+__all__ = ["Interval", "SklearnNeighbors", "StrOptions", "as_container", "output_config", "rows_of"]
 
 OUTPUT_CHOICE = "_sklearn_output_config"  # the attribute that `set_output` writes
 

@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from .._arrays.core import Array
 from .._bases import ClassifierMixin, MultiOutputMixin, RegressorMixin
-from .._data import Storage, on_host, read_matrix, storage_of
+from .._data import on_host
 from .._estimator import Estimator, Saved, check_fitted, expect
 from .._inputs import as_labels, read_weights
 from .._neighbors.classifiers import KNeighborsClassifier
@@ -27,6 +27,7 @@ from .._scalers.names import fresh_scaler, keeping_zeros
 from .._types import Host, Kind, Like, MetricChoice, OneOrMore, ScalerChoice, Weights
 from .folds import score_variants
 from .results import tabulate
+from .rows import Rows, takes_numbers
 
 _DEFAULT_LARGEST_K = 30
 
@@ -45,6 +46,15 @@ def _options(values: Any, name: str) -> list[Any]:
     if not options:
         raise ValueError(f"{name} is empty, so there is nothing to try.")
     return options
+
+
+def _scaled(scaler: Any, train: Any, y: Array, test: Any) -> tuple[Any, Any]:
+    """As a Pipeline does it. An encoder of targets needs `fit_transform`, which not every transformer has."""
+    if scaler is None:
+        return train, test
+    if hasattr(scaler, "fit_transform"):
+        return scaler.fit_transform(train, y), scaler.transform(test)
+    return scaler.fit(train, y).transform(train), scaler.transform(test)
 
 
 class KNeighborsCV(MultiOutputMixin, Estimator):
@@ -113,15 +123,16 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
             raise ValueError("cv must give at least one fold, with rows both to train on and to test.")
         return folds
 
-    def _grid(self, data: Storage, smallest_fold: int) -> _Grid:
+    def _grid(self, rows: Rows, scalers: list[Any], smallest_fold: int) -> _Grid:
         default = range(1, min(_DEFAULT_LARGEST_K, smallest_fold) + 1)
         grid = _Grid(
             _options(self.metrics, "metrics"),
             _options(default if self.n_neighbors is None else self.n_neighbors, "n_neighbors"),
             _options(self.weights, "weights"),
-            _options(self.scalers, "scalers"),
+            scalers,
         )
-        if data.omits_zeros:
+        data = rows.numbers if any(map(takes_numbers, scalers)) else None
+        if data is not None and data.omits_zeros:
             grid = grid._replace(scaler=list(map(keeping_zeros, grid.scaler)))
         if not all(isinstance(k, Integral) and int(k) >= 1 for k in grid.n_neighbors):
             raise ValueError(f"n_neighbors must hold positive integers, not {self.n_neighbors!r}.")
@@ -135,36 +146,42 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         for metric, rule in product(grid.metric, grid.weights):
             model = self._new_model(metric=metric, weights=rule)
             model._check_parameters()
-            model._resolve_metric().check_width(data.shape[1])
+            resolved = model._resolve_metric()
+            if data is not None:  # another library's transformer may change the width
+                resolved.check_width(data.shape[1])
         for scaler in map(fresh_scaler, grid.scaler):
             if isinstance(scaler, Scaler):
                 scaler._check_parameters()
         return grid._replace(n_neighbors=list(map(int, grid.n_neighbors)))
 
-    def _scorer(self) -> Any:
+    def _scoring(self) -> Any:
+        """`scoring`, once it is checked, or None if it is the model's own score."""
         if self.scoring is None or (self.scoring == "accuracy" and is_classifier(self)):
             return None
         if not (isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(f"scoring must be one name or one function, not {self.scoring!r}.")
-        return get_scorer(self.scoring)
+        get_scorer(self.scoring)  # which refuses an unknown name
+        return self.scoring
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Score every candidate on every fold, then fit the best on all of X.
 
         Parameters
         ----------
+        X : matrix of shape (n_samples, n_features)
+            Or whatever the scalers take, such as a frame with text for a `ColumnTransformer`.
         groups : array of shape (n_samples,) or None
             Each row's group, for a splitter that keeps groups together.
         """
-        data = read_matrix(X, type(self).__name__)
-        data = data if data.is_lazy else storage_of(data.whole())
+        rows, scalers = Rows(X, type(self).__name__), _options(self.scalers, "scalers")
+        n_rows = rows.count(scalers[0])
         if y is None:
             raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
         targets = on_host(as_labels(y))
-        check_shape(targets, data.shape[0])
-        scorer, folds = self._scorer(), self._folds(targets, groups)
-        grid = self._grid(data, min(len(train) for train, _ in folds))
-        measured = self._cross_validate(data, targets, folds, grid, scorer)
+        check_shape(targets, n_rows)
+        scoring, folds = self._scoring(), self._folds(targets, groups)
+        grid = self._grid(rows, scalers, min(len(train) for train, _ in folds))
+        measured = self._cross_validate(rows, targets, folds, grid, scoring)
         candidates = [dict(zip(grid._fields, values, strict=True)) for values in product(*grid)]
         results = tabulate(candidates, *measured.reshape(3, len(candidates), len(folds)))
         best = int(results["rank_test_score"].argmin())
@@ -174,29 +191,31 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         steps = [("scaler", "passthrough" if scaler is None else scaler), ("knn", self._new_model(**chosen))]
         winner = Pipeline(steps).fit(X, y)
         fitted = self._snapshot()
-        fitted._record_columns(X, data.shape[1])
+        if hasattr(first := winner[-1 if scaler is None else 0], "n_features_in_"):
+            fitted._record_columns(X, first.n_features_in_)
+        else:  # such as a list of documents
+            for name in ("n_features_in_", "feature_names_in_"):
+                vars(fitted).pop(name, None)
         fitted.refit_time_ = time.perf_counter() - started
         fitted.cv_results_, fitted.n_splits_ = results, len(folds)
         fitted.best_index_, fitted.best_estimator_ = best, winner
         return self._become(fitted)
 
-    def _cross_validate(
-        self, data: Storage, y: Array, folds: Sequence[Any], grid: _Grid, scorer: Any
-    ) -> Array:
+    def _cross_validate(self, rows: Rows, y: Array, folds: Sequence[Any], grid: _Grid, scoring: Any) -> Array:
         """Scores, fit times and score times, with an axis for each of the grid's and one for the folds."""
         measured = np.empty((3, *map(len, grid), len(folds)))
         variants = list(product(grid.n_neighbors, grid.weights))
         with Progress(len(folds) * len(grid.scaler) * len(grid.metric), "searches") as progress:
             for (fold, (train, test)), (s, example) in product(enumerate(folds), enumerate(grid.scaler)):
                 started = time.perf_counter()
-                fitted, held_out = data.take(train), data.take(test)
-                if (scaler := fresh_scaler(example)) is not None:
-                    fitted, held_out = scaler.fit_transform(fitted, y[train]), scaler.transform(held_out)
+                fitted, held_out = _scaled(
+                    fresh_scaler(example), rows.take(train, example), y[train], rows.take(test, example)
+                )
                 for m, metric in enumerate(grid.metric):
                     model = self._new_model(metric=metric, copy=False).fit(fitted, y[train])
                     ready = time.perf_counter()
                     cells = measured[:, m, :, :, s, fold]
-                    cells[0].flat = score_variants(model, held_out, y[test], variants, scorer)
+                    cells[0].flat = score_variants(model, held_out, y[test], variants, scoring)
                     cells[1] = (ready - started) / len(variants)  # shared work is split evenly
                     started = time.perf_counter()
                     cells[2] = (started - ready) / len(variants)
@@ -251,7 +270,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         variant = (model.n_neighbors, model.weights)
         targets = on_host(as_labels(y))
         weights = None if sample_weight is None else read_weights(sample_weight, len(targets))
-        return score_variants(model, scaled, targets, [variant], self._scorer(), weights)[0]
+        return score_variants(model, scaled, targets, [variant], self._scoring(), weights)[0]
 
 
 class KNeighborsClassifierCV(ClassifierMixin, KNeighborsCV):

@@ -1,17 +1,20 @@
 """Scoring every k and weighting of one fold from one search."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
+from sklearn.metrics import get_scorer
 from sklearn.utils.metaestimators import available_if
 
 from .._arrays.core import Array
 from .._data import all_on_host
 from .._neighbors.targets import are_objects, numbered
 from .._types import Weights
+from .scores import quick_score
 
 Variants = Sequence[tuple[int, Weights]]
 
@@ -67,14 +70,39 @@ class _Variant(BaseEstimator):
         return self.answers.model.__sklearn_tags__()
 
 
+def _by_position(model: Any) -> Any:
+    """The classifier, with each class replaced by its position."""
+    model = model._snapshot()
+    model.classes_ = np.arange(len(model.classes_))
+    return model
+
+
+def _quick_scores(model: Any, X: Array, y: Array, variants: Variants, name: str) -> list[float]:
+    """NaN for the variants that are left to scikit-learn's scorer, with its warnings and errors."""
+    classes = model.classes_.tolist()
+    score = quick_score(name, classes)
+    present, truth = np.unique(y, return_inverse=True)
+    if score is None or len(classes) < 2 or present.tolist() != classes:
+        return [math.nan] * len(variants)
+    answers = _Answers(_by_position(model), X, variants)
+    found = answers.probabilities if score.takes_probabilities else answers.predictions
+    return [score.of(truth, each) for each in found]
+
+
 def score_variants(
-    model: Any, X: Array, y: Array, variants: Variants, scorer: Any, sample_weight: Array | None = None
+    model: Any, X: Array, y: Array, variants: Variants, scoring: Any, sample_weight: Array | None = None
 ) -> list[float]:
-    """The score of each (k, weights) on held-out X and NumPy y. With no scorer, the model's own."""
-    if scorer is not None and y.ndim == 1 and is_classifier(model) and are_objects(y):
-        model, y = model._snapshot(), numbered(y, model.classes_)
-        model.classes_ = np.arange(len(model.classes_))
-    answers = _Answers(model, X, variants)
-    weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
-    score = _Variant.score if scorer is None else scorer
-    return [float(score(_Variant(answers, position), X, y, **weighted)) for position in range(len(variants))]
+    """The score of each (k, weights) on held-out X and NumPy y. With no `scoring`, the model's own."""
+    scores = [math.nan] * len(variants)
+    if scoring is not None and y.ndim == 1 and is_classifier(model):
+        if are_objects(y):
+            model, y = _by_position(model), numbered(y, model.classes_)
+        if isinstance(scoring, str) and sample_weight is None and not model.outputs_2d_:
+            scores = _quick_scores(model, X, y, variants, scoring)
+    if left := [position for position, score in enumerate(scores) if math.isnan(score)]:
+        answers = _Answers(model, X, [variants[position] for position in left])
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        scorer = _Variant.score if scoring is None else get_scorer(scoring)
+        for place, position in enumerate(left):
+            scores[position] = float(scorer(_Variant(answers, place), X, y, **weighted))
+    return scores
