@@ -7,8 +7,10 @@ from ._io.files import load, save
 from ._kernels.dispatch import record_kernels
 from ._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
 from ._neighbors.functions import knn, pairwise_distances
+from ._neighbors.graphs import kneighbors_graph, radius_neighbors_graph
+from ._neighbors.outliers import LocalOutlierFactor
 from ._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
-from ._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors
+from ._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
 from ._scalers.functions import maxabs_scale, minmax_scale, normalize, robust_scale, scale
 from ._scalers.maxabs import MaxAbsScaler
 from ._scalers.minmax import MinMaxScaler
@@ -25,23 +27,27 @@ __all__ = [
     "KNeighborsRegressor",
     "KNeighborsRegressorCV",
     "KNeighborsTransformer",
+    "LocalOutlierFactor",
     "MaxAbsScaler",
     "MinMaxScaler",
     "NearestNeighbors",
     "Normalizer",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
     "RobustScaler",
     "StandardScaler",
     "config_context",
     "describe",
     "get_config",
+    "kneighbors_graph",
     "knn",
     "load",
     "maxabs_scale",
     "minmax_scale",
     "normalize",
     "pairwise_distances",
+    "radius_neighbors_graph",
     "record_kernels",
     "robust_scale",
     "save",

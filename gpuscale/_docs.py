@@ -85,6 +85,8 @@ sort_results : bool
     True orders each query's neighbours by distance and then by index, and False by index.
 mode : "connectivity" or "distance"
     Whether the graph holds ones or distances.
+include_self : bool or "auto"
+    Whether a row counts as its own neighbour. With "auto" it does for "connectivity" alone.
 distances, indices : arrays of shape (n_queries, k)
     In the array type of the queries, ordered by distance and then by index.
 graph : SciPy CSR matrix of shape (n_queries, n_samples_fit_)
@@ -92,7 +94,7 @@ graph : SciPy CSR matrix of shape (n_queries, n_samples_fit_)
 """
 _SELECTION = """
 scalers : sequence of None, "standard", "minmax", "maxabs", "robust", "normalizer", or instances
-    The scalers to try. None leaves the data as it is.
+    The scalers to try. None leaves the data as it is. An instance may be any library's transformer.
 n_neighbors : sequence of int, or None
     The values of k to try. None is 1 to 30, as far as the folds allow.
 metrics, weights : sequences
@@ -153,8 +155,10 @@ def complete_docstrings(module: dict[str, Any]) -> None:
     """For all that a module exports, given its globals, and for the public methods of its classes."""
     targets = {module[name] for name in module["__all__"]}
     for kind in {base for each in targets if inspect.isclass(each) for base in each.__mro__}:
-        members = (getattr(each, "__func__", each) for name, each in vars(kind).items() if name[0] != "_")
-        targets.update(filter(inspect.isfunction, members))
+        members = (each for name, each in vars(kind).items() if name[0] != "_")
+        # `classmethod` and `available_if` show the docstring of the function that they wrap.
+        functions = (each if inspect.isfunction(each) else inspect.unwrap(each) for each in members)
+        targets.update(filter(inspect.isfunction, functions))
     for target in targets:
         if target.__module__.startswith("gpuscale.") and target.__doc__:  # python -OO keeps no docstrings
             _complete(target)

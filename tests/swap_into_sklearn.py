@@ -16,7 +16,8 @@ SWAPPED = {
     ),
     sklearn.neighbors: (
         *("NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"),
-        *("RadiusNeighborsClassifier", "RadiusNeighborsRegressor"),
+        *("RadiusNeighborsClassifier", "RadiusNeighborsRegressor", "RadiusNeighborsTransformer"),
+        *("LocalOutlierFactor", "kneighbors_graph", "radius_neighbors_graph"),
     ),
 }
 for module, names in SWAPPED.items():

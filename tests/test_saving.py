@@ -46,6 +46,8 @@ MODELS = {
     "KNeighborsRegressorCV": lambda: gs.KNeighborsRegressorCV(scalers=["minmax"], n_neighbors=[2], cv=2).fit(
         table(), AMOUNTS
     ),
+    "RadiusNeighborsTransformer": lambda: gs.RadiusNeighborsTransformer(radius=20).fit(table()),
+    "LocalOutlierFactor": lambda: gs.LocalOutlierFactor(3, novelty=True, contamination=0.2).fit(table()),
     "Pipeline": lambda: make_pipeline(gs.StandardScaler(), "passthrough", gs.KNeighborsClassifier(1)).fit(
         table(), LABELS
     ),
@@ -53,7 +55,8 @@ MODELS = {
 
 
 def answers(model):
-    method = next(name for name in ("predict", "transform", "kneighbors") if hasattr(model, name))
+    methods = ("decision_function", "predict", "transform", "kneighbors")
+    method = next(name for name in methods if hasattr(model, name))
     found = getattr(model, method)(table() + 0.75)
     return found.toarray() if scipy.sparse.issparse(found) else np.asarray(found)
 
@@ -84,8 +87,13 @@ def test_round_trip(name, tmp_path):
     assert vars(model).keys() <= vars(loaded).keys()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", MODELS)
+FIRST_FORMAT = {"RadiusNeighborsTransformer": 2, "LocalOutlierFactor": 2}  # 1 for the rest
+
+
+@pytest.mark.parametrize(
+    ("name", "version"),
+    [(name, version) for name in MODELS for version in range(FIRST_FORMAT.get(name, 1), FORMAT_VERSION + 1)],
+)
 def test_files_of_every_format_load(name, version):
     found, wanted = (
         answers(gs.load(Path(__file__).parent / f"saved/{version}/{name}.safetensors")),

@@ -26,6 +26,8 @@ NEIGHBORS = [
     *(
         gs.RadiusNeighborsClassifier(),
         gs.RadiusNeighborsRegressor(),
+        gs.RadiusNeighborsTransformer(),
+        gs.LocalOutlierFactor(),
         gs.KNeighborsClassifier(metric="precomputed"),
     ),
 ]
@@ -69,8 +71,9 @@ def test_frame_checks(scaler, check):
             280 if find_spec("pandas") else 280 - 11,  # eleven of them need pandas
         ),
         ("neighbors/tests/test_neighbors.py neighbors/tests/test_graph.py", "", 470),
+        ("neighbors/tests/test_lof.py neighbors/tests/test_neighbors_pipeline.py", "", 85),
     ],
-    ids=["scalers", "neighbors"],
+    ids=["scalers", "neighbors", "outliers and pipelines"],
 )
 def test_scikit_learns_own_tests(files, chosen, at_least, tmp_path):
     paths = [Path(sklearn.__file__).parent / file for file in files.split()]

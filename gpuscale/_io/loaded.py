@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._bases import BaseEstimator
 from .._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
+from .._neighbors.outliers import LocalOutlierFactor
 from .._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
-from .._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors
+from .._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
 from .._scalers.maxabs import MaxAbsScaler
 from .._scalers.minmax import MinMaxScaler
 from .._scalers.normalizer import Normalizer
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     class Loaded(  # type: ignore[misc]
         StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler, Normalizer,
         KNeighborsClassifier, RadiusNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor,
-        NearestNeighbors, KNeighborsTransformer, KNeighborsClassifierCV, KNeighborsRegressorCV,
+        NearestNeighbors, RadiusNeighborsTransformer, KNeighborsTransformer, LocalOutlierFactor,
+        KNeighborsClassifierCV, KNeighborsRegressorCV,
     ):  # fmt: skip
         """Only the caller knows what a file holds. So this passes for every estimator, and for a Pipeline.
 

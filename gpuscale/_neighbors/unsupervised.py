@@ -57,7 +57,17 @@ class NearestNeighbors(_Unsupervised, KNeighborsQueries, RadiusQueries, neighbor
         self._set_parameters(locals())
 
 
-class KNeighborsTransformer(_Unsupervised, KNeighborsQueries, neighbors.KNeighborsTransformer):
+class _GraphTransformer(_Unsupervised):
+    mode: GraphMode
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {"mode": [StrOptions(set(get_args(GraphMode)))]}
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_samples_fit_
+
+
+class KNeighborsTransformer(_GraphTransformer, KNeighborsQueries, neighbors.KNeighborsTransformer):
     """Turn rows into their graph of nearest fitted rows.
 
     >>> KNeighborsTransformer(n_neighbors=1).fit_transform([[0.0], [1.0], [5.0]]).toarray().tolist()
@@ -66,12 +76,9 @@ class KNeighborsTransformer(_Unsupervised, KNeighborsQueries, neighbors.KNeighbo
     With mode="distance" each row gets one more neighbour, since a fitted row finds itself.
     """
 
-    mode: GraphMode
-
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KNeighborsQueries._parameter_constraints,
-        "mode": [StrOptions(set(get_args(GraphMode)))],
-    }
+    _parameter_constraints: ClassVar[dict[str, Any]] = (
+        KNeighborsQueries._parameter_constraints | _GraphTransformer._parameter_constraints
+    )
 
     def __init__(
         self,
@@ -88,10 +95,6 @@ class KNeighborsTransformer(_Unsupervised, KNeighborsQueries, neighbors.KNeighbo
     ) -> None:
         self._set_parameters(locals())
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_samples_fit_
-
     def transform(self, X: Any) -> Any:
         """The SciPy CSR graph from the rows of X to the fitted rows.
 
@@ -100,3 +103,39 @@ class KNeighborsTransformer(_Unsupervised, KNeighborsQueries, neighbors.KNeighbo
         graph
         """
         return self.kneighbors_graph(X, checked_k(self.n_neighbors) + (self.mode == "distance"), self.mode)
+
+
+class RadiusNeighborsTransformer(_GraphTransformer, RadiusQueries, neighbors.RadiusNeighborsTransformer):
+    """Turn rows into their graph of the fitted rows within a radius.
+
+    >>> RadiusNeighborsTransformer(radius=2).fit([[0.0], [1.0], [5.0]]).transform([[3.0]]).toarray().tolist()
+    [[0.0, 2.0, 2.0]]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = (
+        RadiusQueries._parameter_constraints | _GraphTransformer._parameter_constraints
+    )
+
+    def __init__(
+        self,
+        *,
+        mode: GraphMode = "distance",
+        radius: float = 1.0,
+        algorithm: Algorithm = "auto",
+        leaf_size: int = 30,
+        metric: MetricChoice = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        copy: bool = True,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def transform(self, X: Any) -> Any:
+        """The SciPy CSR graph from the rows of X to the fitted rows, each row's entries nearest first.
+
+        Returns
+        -------
+        graph
+        """
+        return self.radius_neighbors_graph(X, mode=self.mode, sort_results=True)
