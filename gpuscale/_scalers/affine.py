@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sized
 from copy import deepcopy
-from operator import is_
-from typing import Any, ClassVar, NamedTuple, Self, overload
-from weakref import WeakKeyDictionary
+from typing import Any, Self
 
 import numpy as np
 
-from .._arrays.core import Array, is_array, torch_is_compiling
+from .._arrays.core import Array, is_array
 from .._data import Storage, read_data
 from .._estimator import Saved, expect
 from .._inputs import is_frame, read_host
@@ -16,23 +14,10 @@ from .._ops import moments
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .._progress import Progress
-from .._types import Host, Kind, Like, T
-from .base import Scaler
 from .fixed import FixedMap
+from .prepared import PreparedScaler
 
 _VECTORS = frozenset(("mean_", "var_", "scale_", "center_", "data_min_", "data_max_", "max_abs_"))
-
-
-class _Prepared(NamedTuple):
-    """A scaler's map, and what it was made from."""
-
-    fixed: FixedMap
-    attributes: list[object]  # replacing one shows in its identity
-    contents: list[object]  # editing one in place shows here
-
-
-# Kept beside the scalers, so that device copies never reach a pickle and `transform` changes no attribute.
-_prepared: WeakKeyDictionary[Scaler, _Prepared] = WeakKeyDictionary()
 
 
 def read_constants(**named: Any) -> list[Array]:
@@ -46,83 +31,11 @@ def read_constants(**named: Any) -> list[Array]:
     return [vector.copy() for vector in np.broadcast_arrays(*vectors)]
 
 
-class AffineScaler(Scaler):
-    # The fitted attributes that `_recipe` reads. Users may set or edit them, as they do in scikit-learn.
-    _recipe_attributes: ClassVar[tuple[str, ...]]
+class AffineScaler(PreparedScaler):
+    _array_attributes = _VECTORS
 
     def _recipe(self) -> Recipe:
         raise NotImplementedError
-
-    def _learn(self, X: Any, data: Storage) -> None:
-        """Sets the statistics of `data`, which was read from X."""
-        raise NotImplementedError
-
-    def __setattr__(self, name: str, value: object) -> None:
-        """Fitted attributes are NumPy, whatever is assigned to them, so no `transform` waits for a GPU."""
-        if (
-            name in _VECTORS
-            and value is not None
-            and not (type(value) is np.ndarray and value.dtype == float)
-        ):
-            value = read_host(value, name)
-        object.__setattr__(self, name, value)
-
-    @overload
-    def inverse_transform(self, X: Like[Kind], copy: bool | None = None, *, out: None = None) -> Kind: ...
-    @overload
-    def inverse_transform(self, X: Any, copy: bool | None = None, *, out: None = None) -> Host: ...
-    @overload
-    def inverse_transform(self, X: Any, copy: bool | None = None, *, out: T) -> T: ...
-    def inverse_transform(self, X: Any, copy: bool | None = None, *, out: Array | None = None) -> Array:
-        """Undo `transform`.
-
-        Parameters
-        ----------
-        copy : bool or None
-            False overwrites X where that is possible. None stands for the scaler's own `copy`.
-
-        Returns
-        -------
-        result
-        """
-        return self._map(X, True, copy, out)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return any(name in self.__dict__ for name in self._recipe_attributes)
-
-    def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
-        compiling = type(X) is not np.ndarray and torch_is_compiling()
-        return (self._fix() if compiling else self._fixed())._map(X, inverse, copy, out)
-
-    def _fixed(self) -> FixedMap:
-        """The map as it stands. It is checked and made anew only when something about the scaler changes."""
-        known, state = _prepared.get(self), self.__dict__
-        if (
-            known is not None
-            and len(state) == len(known.attributes)
-            and all(map(is_, state.values(), known.attributes))
-            and self._contents(state) == known.contents
-        ):
-            return known.fixed
-        scaler = self._snapshot()
-        contents = self._contents(scaler.__dict__)
-        scaler._check_parameters()
-        fixed = scaler._fix()
-        fixed._take_names(scaler)
-        if known is not None and fixed.recipe.equals(known.fixed.recipe):
-            fixed.mappings = known.fixed.mappings  # a captured CUDA graph may still read these
-        _prepared[self] = _Prepared(fixed, list(scaler.__dict__.values()), contents)
-        return fixed
-
-    def _contents(self, state: dict[str, Any]) -> list[object]:
-        contents: list[object] = []
-        for name in self._recipe_attributes:
-            value = state.get(name)
-            if isinstance(value, np.ndarray):
-                contents.append(value.tobytes())
-            elif isinstance(value, list):
-                contents.append(value.copy())
-        return contents
 
     def _fix(self) -> FixedMap:
         recipe = self._vectors()
