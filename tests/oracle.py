@@ -3,9 +3,10 @@
 import numpy as np
 
 METRICS = ["euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "correlation", "inner_product"]
+MORE_METRICS = ["jaccard", "dice", "canberra", "braycurtis", "nan_euclidean"]
 
 
-def distances(queries, X, metric, p=2):
+def distances(queries, X, metric, p=2, **arrays):
     """By direct differences, smallest first: for inner_product, minus the products."""
     a, b = np.asarray(queries).astype(np.float64)[:, None, :], np.asarray(X).astype(np.float64)[None, :, :]
     if metric in ("cosine", "correlation"):
@@ -18,6 +19,9 @@ def distances(queries, X, metric, p=2):
     if metric == "haversine":
         north, east = np.moveaxis(np.sin((a - b) / 2) ** 2, -1, 0)
         return 2 * np.arcsin(np.sqrt(np.minimum(1, north + np.cos(a[..., 0]) * np.cos(b[..., 0]) * east)))
+    if arrays or metric in MORE_METRICS:
+        with np.errstate(invalid="ignore"):
+            return _more_distances(a, b, metric, p, **arrays)
     sizes = abs(a - b)
     return {
         "euclidean": lambda: np.sqrt((sizes**2).sum(axis=-1)),
@@ -30,8 +34,24 @@ def distances(queries, X, metric, p=2):
     }[metric]()
 
 
-def nearest(queries, X, k, metric="euclidean", p=2):
-    table = distances(queries, X, metric, p)
+def _more_distances(a, b, metric, p, V=None, VI=None, w=None):
+    sizes, in_a, in_b = abs(a - b), a != 0, b != 0
+    if w is not None:
+        return (sizes * (w > 0)).max(axis=-1) if p == np.inf else (w * sizes**p).sum(axis=-1) ** (1 / p)
+    differing, shared = (in_a != in_b).sum(axis=-1), (sizes == sizes).sum(axis=-1)
+    return {
+        "seuclidean": lambda: np.sqrt((sizes**2 / V).sum(axis=-1)),
+        "mahalanobis": lambda: np.sqrt(((a - b) @ VI * (a - b)).sum(axis=-1).clip(0)),
+        "jaccard": lambda: np.nan_to_num(differing / (in_a | in_b).sum(axis=-1)),
+        "dice": lambda: np.nan_to_num(differing / (in_a.sum(axis=-1) + in_b.sum(axis=-1))),
+        "canberra": lambda: np.nansum(sizes / (abs(a) + abs(b)), axis=-1),
+        "braycurtis": lambda: np.nan_to_num(sizes.sum(axis=-1) / abs(a + b).sum(axis=-1)),
+        "nan_euclidean": lambda: np.sqrt(np.nansum(sizes**2, axis=-1) * a.shape[-1] / shared),
+    }[metric]()
+
+
+def nearest(queries, X, k, metric="euclidean", p=2, **arrays):
+    table = distances(queries, X, metric, p, **arrays)
     rows = np.argsort(table, axis=1, kind="stable")[:, :k]
     return np.take_along_axis(table, rows, axis=1), rows
 

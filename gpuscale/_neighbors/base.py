@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, get_args
 
@@ -14,7 +13,7 @@ from .._compat import Interval, SklearnNeighbors, StrOptions, fitted_rows, valid
 from .._config import config_context
 from .._data import Storage, read_matrix
 from .._estimator import Estimator, Saved, expect
-from .._kernels.metrics import NAMES, Metric
+from .._kernels.metrics import KINDS, Metric
 from .._search.corpus import Corpus
 from .._search.precomputed import Given, corpus_of, metric_named
 from .._search.tasks import Task
@@ -33,6 +32,16 @@ def limit_threads(n_jobs: int | None) -> AbstractContextManager[None]:
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
     return config_context(threads=n_jobs if n_jobs > 0 else max(1, cpu_count() + 1 + n_jobs))
+
+
+def own_parameters(metric: MetricChoice, shared: dict[str, Any] | None) -> dict[str, Any] | None:
+    """One metric's part of the `metric_params` of several. A function gets those that no named one takes."""
+    given = shared or {}
+    if isinstance(metric, str):
+        keys = given.keys() & {KINDS.get(metric, Metric).key}
+    else:
+        keys = given.keys() - {kind.key for kind in KINDS.values()}
+    return {key: given[key] for key in sorted(keys)} or None
 
 
 class NeighborsBase(Estimator):
@@ -62,7 +71,7 @@ class NeighborsBase(Estimator):
         "algorithm": [StrOptions(set(get_args(Algorithm)))],
         "leaf_size": [Interval(Integral, 1, None, closed="left")],
         "p": [Interval(Real, 0, None, closed="right"), None],
-        "metric": [StrOptions({*NAMES, Given.name}), callable],
+        "metric": [StrOptions(set(KINDS)), callable],
         "metric_params": [dict, None],
         "n_jobs": [Integral, None],
         "copy": ["boolean"],
@@ -89,7 +98,7 @@ class NeighborsBase(Estimator):
     def _resolve_metric(self) -> Metric:
         extra = dict(self.metric_params or {})
         if callable(self.metric):
-            return Metric.named(partial(self.metric, **extra) if extra else self.metric)
+            return Metric.named(self.metric).with_parameters(extra)
         if "p" in extra and self.p is not None:
             warnings.warn(
                 "metric_params has a p, which takes the place of the parameter p.",
@@ -97,12 +106,7 @@ class NeighborsBase(Estimator):
                 stacklevel=4,
             )
         p = extra.pop("p", self.p)
-        if unknown := [name for name, value in extra.items() if value is not None]:
-            raise ValueError(
-                f"metric_params {unknown} are not supported for {self.metric!r}. "
-                "To weight features, multiply the columns by w ** (1 / p) first."
-            )
-        return metric_named(self.metric, p)
+        return metric_named(self.metric, p).with_parameters(extra)
 
     def _read_rows(self, X: Any) -> Storage:
         self._check_parameters()
@@ -123,7 +127,7 @@ class NeighborsBase(Estimator):
             self._corpus.check_fit()
             self._corpus.prepare()
         self.n_samples_fit_ = data.shape[0]
-        self.effective_metric_ = metric.name if self.metric in ("minkowski", "p") else self.metric
+        self.effective_metric_ = metric.saved_as if self.metric in ("minkowski", "p") else self.metric
         self.effective_metric_params_ = {
             name: value for name, value in (self.metric_params or {}).items() if name != "p"
         } | metric.effective_parameters
@@ -133,13 +137,14 @@ class NeighborsBase(Estimator):
 
     def _saved_fit(self) -> Saved:
         rows, metric = self._corpus.rows, self._corpus.metric
-        return {"rows": rows.to_save(), "metric": metric.saved_as, "p": metric.p}
+        return {"rows": rows.to_save(), "metric": metric.saved_as, "p": metric.p, "arrays": metric.parameters}
 
     def _restore_fit(self, state: Saved) -> None:
         super()._restore_fit(state)
         rows = read_matrix(state["rows"], "load")
         expect(rows, (self.n_samples_fit_, self.n_features_in_), "rows")
-        self._corpus = corpus_of(rows, metric_named(state["metric"], state["p"]), copy=False)
+        metric = metric_named(state["metric"], state["p"]).with_parameters(state.get("arrays"))
+        self._corpus = corpus_of(rows, metric, copy=False)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_corpus" in self.__dict__
@@ -166,5 +171,6 @@ class NeighborsBase(Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = isinstance(self.metric, str) and KINDS.get(self.metric, Metric).takes_nan
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == Given.name
         return tags

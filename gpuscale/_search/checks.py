@@ -12,6 +12,9 @@ from .._kernels.metrics import Metric
 from .._ops.moments import measure
 
 _LARGEST_INTEGER = 2.0**64
+_MISSING = (
+    "NaN, and a missing value has no distance. Fill it in with KNNImputer, or use metric='nan_euclidean'"
+)
 
 
 class _Refused(ValueError):
@@ -37,14 +40,17 @@ def check_values(X: Array | Csr, metric: Metric, limit: float) -> float:
     if name not in FLOATS and limit > _LARGEST_INTEGER and metric.smallest < -_LARGEST_INTEGER:
         return _LARGEST_INTEGER
     if isinstance(X, np.ndarray) and name in ("float32", "float64"):  # NumPy is as fast, with no compiler
-        ends = threads.each(lambda span: (X[span].min(), X[span].max()), spans(len(X), 2**19 // X.shape[1]))
-        low, high = float(np.min(ends)), float(np.max(ends))
+        least, most = (np.fmin.reduce, np.fmax.reduce) if metric.takes_nan else (np.min, np.max)
+        ends = threads.each(
+            lambda span: (least(X[span], None), most(X[span], None)), spans(len(X), 2**19 // X.shape[1])
+        )
+        low, high = float(least(ends, None)), float(most(ends, None))
         if max(-low, high) <= min(limit, 1e308) and low >= metric.smallest:
             return max(-low, high)
     moments = measure(X, 1)
-    sizes = np.maximum(-moments.low, moments.high)
+    sizes = np.where(moments.weight > 0, np.maximum(-moments.low, moments.high), 0.0)
     faults = {
-        "NaN, and a missing value has no distance. Impute or drop it first": moments.weight < moments.samples,
+        _MISSING: (moments.weight < moments.samples) & (not metric.takes_nan),
         "infinity": sizes == np.inf,
         f"a value beyond {limit:g}{metric.unit}, the limit for {metric.name} distances": sizes > limit,
     }
@@ -63,5 +69,5 @@ def _check_entries(X: Csr, metric: Metric, limit: float) -> float:
         return check_values(X.values[:, None], metric, limit)
     except _Refused as refusal:
         xp = namespace(X.values)
-        sizes = xp.where(X.values == X.values, abs(X.values), xp.inf)
+        sizes = xp.where(X.values == X.values, abs(X.values), 0.0 if metric.takes_nan else xp.inf)
         raise _Refused(refusal.args[0], int(X.columns[xp.argmax(sizes)])) from None

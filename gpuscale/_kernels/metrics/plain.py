@@ -1,147 +1,30 @@
-"""The metrics. Each states its own formula, limits and sign, and what a screen may assume about it.
-
-The formulas define the results: they work in float64, by direct differences, and sum in one fixed order.
-"""
+"""The metrics that need nothing but the two rows, and that the screens score directly."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from .._arrays.core import Array, cast, namespace
-from .._arrays.functions import divide, ordered_sum, sqrt
-from .._arrays.transfer import move, to_host
-
-# What a screen scores on embedded rows: half the squared distance, minus the dot product, or the
-# Manhattan or Chebyshev distance.
-Geometry: TypeAlias = Literal["euclidean", "dot", "manhattan", "chebyshev"]
-MetricFunction: TypeAlias = Callable[[NDArray[np.float64], NDArray[np.float64]], float]
+from ..._arrays.core import Array, cast, namespace
+from ..._arrays.functions import divide, ordered_sum, sqrt
+from .base import LARGEST_SQUARED, Metric, ratio, squared_distance
 
 SMALLEST_SUM, LARGEST_SUM = 1e-280, 1e300  # a sum of powers outside these has lost digits, or overflowed
 LARGEST_WHOLE_POWER = 1024
-_LARGEST_SQUARED = 1e150  # the sum of such squares is still finite
 _SMALLEST_SQUARED = 1e-100  # differences far below this still have squares in the normal range
 
 
-@dataclass(frozen=True)
-class Metric:
-    """A distance, smallest first."""
+class Norm(Metric):
+    """The p-norm of the difference, for some p. Its features may be given weights, `w`."""
 
-    name: ClassVar[str]  # in saved files, and in the kernel families' lists
-    aliases: ClassVar[tuple[str, ...]] = ()
-    geometry: ClassVar[Geometry | None] = None  # None if no screen can score it
-    is_above_chebyshev: ClassVar[bool] = False  # which lets boxes bound it, though it has no geometry
-    smallest: ClassVar[float] = -math.inf  # of the values that it takes
-    largest: ClassVar[float] = 1e300  # the largest magnitude whose distances float64 can work out
-    unit: ClassVar[str] = ""  # of that magnitude, in messages
-    largest_first: ClassVar[bool] = False  # whether users see, and give radii for, minus the distance
-    on_unit_sphere: ClassVar[bool] = False  # whether embedded rows have length 1, or are all zero
-    ignores_zeros: ClassVar[bool] = True  # whether a column that is 0 in both rows can be left out
-    runs_in_python: ClassVar[bool] = False  # so that no kernel is worth loading for it
-    # What `prepare` does, for kernels that do it while they load a row.
-    centres: ClassVar[bool] = False
-    rescales: ClassVar[bool] = False
-    embedded_width: ClassVar[int | None] = None  # if `embed` maps rows to another space
-    has_plain_score: ClassVar[bool] = False  # whether it is `from_score` of a Euclidean score, to rounding
+    key = "w"
 
-    @property
-    def p(self) -> float:
-        return 2.0
+    def _with_array(self, value: object) -> Metric:
+        from .weighted import weighted  # which builds on the classes here
 
-    @property
-    def saved_as(self) -> str | MetricFunction:
-        return self.name
-
-    @property
-    def effective_parameters(self) -> dict[str, float | None]:
-        """What scikit-learn adds to `effective_metric_params_`."""
-        return {}
-
-    @staticmethod
-    def named(metric: str | MetricFunction, p: float | None = 2.0) -> "Metric":
-        if callable(metric):
-            return Function(metric)
-        if metric not in NAMES:
-            raise ValueError(
-                f"Unknown metric {metric!r}. Choose {', '.join(NAMES)}, precomputed, or a function."
-            )
-        return _BY_NAME[metric].with_power(p)
-
-    @classmethod
-    def with_power(cls, p: float | None) -> "Metric":
-        return cls()
-
-    def check_width(self, n_features: int) -> None:
-        pass
-
-    def query_width(self, shape: tuple[int, ...]) -> int:
-        """The columns of a query that is put to rows of this shape."""
-        return shape[1]
-
-    def for_magnitude(self, largest: float) -> "Metric":
-        """The form of this metric that suits rows of this magnitude."""
-        return self
-
-    @property
-    def largest_fitted(self) -> float:
-        """`largest`, for rows that `for_magnitude` gets to see."""
-        return self.for_magnitude(math.inf).largest
-
-    def shown(self, distances: Array) -> Array:
-        """Distances as users see them."""
-        return 0.0 - distances if self.largest_first else distances
-
-    def prepare(self, rows: Array) -> Array:
-        """Rows as `between` takes them."""
-        return cast(rows, "float64")
-
-    def embed(self, rows: Array) -> Array:
-        """Rows in the float64 space where the geometry applies."""
-        return self.prepare(rows)
-
-    def between(self, a: Array, b: Array) -> Array:
-        """The distances along the last axis of prepared rows, which broadcast."""
-        raise NotImplementedError
-
-    def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
-        """The derivatives of `between` by each value of a, and of b. Where there is a corner they are 0."""
-        if (factor := self.radial_slope(_squared(a, b))) is None:
-            raise TypeError(f"The {self.name} metric has no derivative. Detach the inputs, or use another.")
-        towards = (a - b) * factor[..., None]
-        return towards, -towards
-
-    def radial_slope(self, squares: Array) -> Array | None:
-        """If the derivative by a is a multiple of a - b that depends on |a - b|^2 alone, that multiple."""
-        return None
-
-    def through_prepare(self, rows: Array, slopes: Array) -> Array:
-        """The chain rule: from derivatives by `prepare(rows)` to derivatives by the float64 rows."""
-        return slopes
-
-    def to_score(self, distance: Array) -> Array:
-        """The score of a pair at this distance, up to float64 rounding, which the screens allow for."""
-        return distance
-
-    def from_score(self, score: Array) -> Array:
-        return score
+        return weighted(self, value)
 
 
-def _squared(a: Array, b: Array) -> Array:
-    differences = a - b
-    return ordered_sum(differences * differences)
-
-
-def ratio(x: Array | float, divisor: Array) -> Array:
-    """x / divisor where the divisor is positive, and 0 elsewhere."""
-    xp = namespace(divisor)
-    return x / xp.where(divisor > 0, divisor, xp.inf)
-
-
-class Euclidean(Metric):
-    name, aliases, geometry, largest = "euclidean", ("l2",), "euclidean", _LARGEST_SQUARED
+class Euclidean(Norm):
+    name, aliases, geometry, largest = "euclidean", ("l2",), "euclidean", LARGEST_SQUARED
     has_plain_score = True
 
     def for_magnitude(self, largest: float) -> Metric:
@@ -149,7 +32,7 @@ class Euclidean(Metric):
         return Minkowski(2.0) if largest > self.largest or 0 < largest < _SMALLEST_SQUARED else self
 
     def between(self, a: Array, b: Array) -> Array:
-        return sqrt(_squared(a, b))
+        return sqrt(squared_distance(a, b))
 
     def radial_slope(self, squares: Array) -> Array:
         return ratio(1.0, sqrt(squares))
@@ -162,11 +45,11 @@ class Euclidean(Metric):
 
 
 class SquaredEuclidean(Metric):
-    name, geometry, largest = "sqeuclidean", "euclidean", _LARGEST_SQUARED
+    name, geometry, largest = "sqeuclidean", "euclidean", LARGEST_SQUARED
     has_plain_score = True
 
     def between(self, a: Array, b: Array) -> Array:
-        return _squared(a, b)
+        return squared_distance(a, b)
 
     def radial_slope(self, squares: Array) -> Array:
         return namespace(squares).full_like(squares, 2.0)
@@ -195,7 +78,9 @@ class Cosine(Metric):
     def between(self, a: Array, b: Array) -> Array:
         # 1 - a.b cancels for close rows, and the differences are inexact for orthogonal ones.
         xp, product = namespace(a), ordered_sum(a * b)
-        return xp.where(product > 0.5, _squared(a, b) * 0.5, 1.0 - xp.where(product < -1, -1.0, product))
+        return xp.where(
+            product > 0.5, squared_distance(a, b) * 0.5, 1.0 - xp.where(product < -1, -1.0, product)
+        )
 
     def radial_slope(self, squares: Array) -> Array:
         return namespace(squares).ones_like(squares)
@@ -257,7 +142,7 @@ class Haversine(Metric):
 
 
 class InnerProduct(Metric):
-    name, geometry, largest, largest_first = "inner_product", "dot", _LARGEST_SQUARED, True
+    name, geometry, largest, largest_first = "inner_product", "dot", LARGEST_SQUARED, True
 
     def between(self, a: Array, b: Array) -> Array:
         return -ordered_sum(a * b)
@@ -266,7 +151,7 @@ class InnerProduct(Metric):
         return -b, -a
 
 
-class Manhattan(Metric):
+class Manhattan(Norm):
     name, aliases, geometry = "manhattan", ("l1", "cityblock"), "manhattan"
 
     def between(self, a: Array, b: Array) -> Array:
@@ -277,7 +162,7 @@ class Manhattan(Metric):
         return signs, -signs
 
 
-class Chebyshev(Metric):
+class Chebyshev(Norm):
     name, aliases, geometry = "chebyshev", ("infinity",), "chebyshev"
 
     def between(self, a: Array, b: Array) -> Array:
@@ -291,7 +176,7 @@ class Chebyshev(Metric):
 
 
 @dataclass(frozen=True)
-class Minkowski(Metric):
+class Minkowski(Norm):
     name, aliases, is_above_chebyshev = "minkowski", ("p",), True
     p: float = 2.0
 
@@ -305,7 +190,7 @@ class Minkowski(Metric):
     def effective_parameters(self) -> dict[str, float | None]:
         return {"p": self.p, "w": None}
 
-    def _power(self, x: Array) -> Array:
+    def raised(self, x: Array) -> Array:
         """By repeated squaring for a whole p: that is exact on small integers, so their ties stay ties."""
         if not is_whole_power(self.p):
             return x**self.p
@@ -316,11 +201,11 @@ class Minkowski(Metric):
 
     def between(self, a: Array, b: Array) -> Array:
         xp, root, sizes = namespace(a), 1 / self.p, abs(a - b)
-        total, largest = ordered_sum(self._power(sizes)), xp.max(sizes, axis=-1)
+        total, largest = ordered_sum(self.raised(sizes)), xp.max(sizes, axis=-1)
         safe = ((total > SMALLEST_SUM) & (total < LARGEST_SUM)) | (largest == 0)
         if xp.all(safe):
             return total**root
-        rescaled = ordered_sum(self._power(divide(sizes, xp.where(safe, 1.0, largest)[..., None])))
+        rescaled = ordered_sum(self.raised(divide(sizes, xp.where(safe, 1.0, largest)[..., None])))
         return xp.where(safe, total**root, rescaled**root * largest)
 
     def slopes(self, a: Array, b: Array) -> tuple[Array, Array]:
@@ -332,35 +217,3 @@ class Minkowski(Metric):
 
 def is_whole_power(p: float) -> bool:
     return p.is_integer() and p <= LARGEST_WHOLE_POWER
-
-
-class Hamming(Metric):
-    name, largest, ignores_zeros = "hamming", math.inf, False
-
-    def between(self, a: Array, b: Array) -> Array:
-        return divide(cast(namespace(a).count_nonzero(a != b, axis=-1), "float64"), a.shape[-1])
-
-
-@dataclass(frozen=True)
-class Function(Metric):
-    name, largest, ignores_zeros, runs_in_python = "callable", math.inf, False, True
-    function: MetricFunction
-
-    @property
-    def saved_as(self) -> MetricFunction:
-        return self.function
-
-    def between(self, a: Array, b: Array) -> Array:
-        pairs = zip(*np.broadcast_arrays(to_host(a), to_host(b)), strict=True)
-        found = np.array([list(map(self.function, *pair)) for pair in pairs], np.float64)
-        if np.isnan(found).any():
-            raise ValueError("The metric function returned NaN.")
-        return move(found, a)
-
-
-_KINDS = (
-    *(Euclidean, SquaredEuclidean, Cosine, Correlation, Haversine, InnerProduct),
-    *(Manhattan, Chebyshev, Minkowski, Hamming),
-)
-_BY_NAME: dict[str, type[Metric]] = {name: kind for kind in _KINDS for name in (kind.name, *kind.aliases)}
-NAMES = sorted(_BY_NAME)
