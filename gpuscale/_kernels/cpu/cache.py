@@ -18,6 +18,7 @@ SOURCES = (
     "_config.py",
     "_arrays/*.py",
     "_kernels/*.py",
+    "_kernels/metrics/*.py",
     "_kernels/portable/*.py",
     "_kernels/cpu/**/*.py",
 )
