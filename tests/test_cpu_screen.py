@@ -22,7 +22,10 @@ def bits(request, monkeypatch):
 
 
 def widths_built(model):
-    return {8 if coarse else 16 for coarse in model._corpus._indexes["numpy"]._screens["cpu"]._indexes}
+    return {
+        8 if coarse else 16
+        for coarse in model._corpus._indexes["numpy", 0, model.n_samples_fit_]._screens["cpu"]._indexes
+    }
 
 
 def found_at_exactly_its_distance(X, query, metric):

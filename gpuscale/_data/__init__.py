@@ -3,6 +3,17 @@
 from .chunked import all_on_host, on_host
 from .dense import Dense
 from .kinds import read_data, read_matrix, storage_of
+from .segments import appended
 from .storage import Step, Storage
 
-__all__ = ["Dense", "Step", "Storage", "all_on_host", "on_host", "read_data", "read_matrix", "storage_of"]
+__all__ = [
+    "Dense",
+    "Step",
+    "Storage",
+    "all_on_host",
+    "appended",
+    "on_host",
+    "read_data",
+    "read_matrix",
+    "storage_of",
+]

@@ -1,5 +1,6 @@
 """What every kind of storage can do. The answers here suit any data that can be read a block at a time."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
@@ -63,8 +64,8 @@ class Storage:
 
     @property
     def values_each(self) -> int:
-        """The values that one row of a matrix takes."""
-        return self.shape[1]
+        """The values that one row takes."""
+        return math.prod(self.shape[1:])
 
     @property
     def is_streamed(self) -> bool:
@@ -84,7 +85,7 @@ class Storage:
 
     def lent_to(self, space: Workspace, span: slice = slice(None)) -> Array:
         """`rows` of a storage `in_memory`, in any Workspace."""
-        return space.adopt(self.held[span, :])
+        return space.adopt(self.held[span, ...])
 
     def whole(self) -> Array:
         return self.load((slice(None),) * len(self.shape))
@@ -195,6 +196,10 @@ class Storage:
     def keep(self, copy: bool) -> Kept:
         """With `copy`, changing this data later cannot mix old rows with new."""
         raise NotImplementedError
+
+    def runs(self) -> list[tuple[int, "Storage"]]:
+        """The runs of rows that lie apart, each with the number of its first row."""
+        return [(0, self)]
 
     def reopened(self) -> Kept:
         """`keep`, for rows that come out of a pickle."""

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from .._arrays.core import Array, place
+from .._arrays.functions import take_rows
 from .._arrays.transfer import move
 
 
@@ -62,6 +63,35 @@ class Affine:
         return self.copies[key]
 
 
+class Eligible(NamedTuple):
+    """The pairs that a filtered search may return: an int32 label for each row and for each query.
+
+    A pair counts if its labels are equal or, without `same`, if they differ. A negative one bars a row.
+    """
+
+    rows: Array
+    queries: Array
+    same: bool
+
+    def for_queries(self, chosen: slice | Array) -> "Eligible":
+        queries = self.queries[chosen] if isinstance(chosen, slice) else take_rows(self.queries, chosen)
+        return Eligible(self.rows, queries, self.same)
+
+    def for_rows(self, span: slice) -> "Eligible":
+        return Eligible(self.rows[span], self.queries, self.same)
+
+    def allows(self, rows: Array | None = None) -> Array:
+        """A boolean for each query and every row or, given `rows`, for query i and rows[i, j]."""
+        labels, asked = (
+            self.rows[None, :] if rows is None else take_rows(self.rows, rows),
+            self.queries[:, None],
+        )
+        return labels == asked if self.same else (labels != asked) & (labels >= 0)
+
+
+NOBODY = 2**62  # a row after all others, for a place that no row fills
+
+
 class Attempt(NamedTuple):
     """For each query, the best k of the rows that a screen examined, ordered by (distance, row)."""
 
@@ -103,8 +133,14 @@ class Screen(Protocol):
     def batch_limit(self, k: int) -> int:
         """The most queries that fit the memory budget in one call."""
 
-    def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
-        """Examines more rows as `effort` counts up from 0. None once examining them all is as cheap."""
+    def nearest(
+        self, queries: Array, k: int, effort: int, eligible: Eligible | None = None
+    ) -> Attempt | None:
+        """Examines more rows as `effort` counts up from 0. None once examining them all is as cheap.
+
+        Only eligible rows count, for the floor too, which is infinite once all of them have been examined.
+        Places that they cannot fill get an infinite distance.
+        """
 
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
         """Exactly the rows at most `radius` away, ordered by row or else by (distance, row)."""

@@ -21,7 +21,7 @@ from .._ops import voting
 from .._search.tasks import Batch
 from .._types import Algorithm, Host, Kind, Like, MetricChoice, Weights
 from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally
-from .targets import are_objects, encode_labels
+from .targets import append_labels, are_objects, encode_labels
 
 Count: TypeAlias = Callable[[Array, Array, int], Array]  # voting.winners or voting.probabilities
 
@@ -109,7 +109,12 @@ class Classifier(Supervised):
     _saved_attributes = (*Supervised._saved_attributes, "classes_", "outputs_2d_")
 
     def _encode(self, y: Array) -> dict[str, Any]:
-        classes, table = encode_labels(y)
+        return self._holding(*encode_labels(y))
+
+    def _append_targets(self, y: Array) -> None:
+        self.__dict__.update(self._holding(*append_labels(self._classes(), self._targets, y)))
+
+    def _holding(self, classes: list[Array], table: Storage) -> dict[str, Any]:
         many = len(classes) > 1
         return {
             "classes_": classes if many else classes[0],
@@ -240,10 +245,8 @@ class RadiusNeighborsClassifier(Classifier, RadiusSupervised, neighbors.RadiusNe
             raise ValueError(f"outlier_label_ must have one label for each output, not {labels!r}.")
         return labels
 
-    def _encode(self, y: Array) -> dict[str, Any]:
-        encoded = super()._encode(y)
-        classes = encoded["classes_"] if encoded["outputs_2d_"] else [encoded["classes_"]]
-        return encoded | {"outlier_label_": self._outlier_labels(classes, encoded["_targets"])}
+    def _holding(self, classes: list[Array], table: Storage) -> dict[str, Any]:
+        return super()._holding(classes, table) | {"outlier_label_": self._outlier_labels(classes, table)}
 
     def _outlier_labels(self, classes: list[Array], table: Storage) -> list[Any] | None:
         wanted = self.outlier_label

@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import pairwise
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, overload
+from typing import Any, ClassVar, Literal, Unpack, overload
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +16,7 @@ from .._data import Storage, all_on_host, on_host
 from .._inputs import read_host
 from .._kernels.metrics import Metric
 from .._search.corpus import Corpus
+from .._search.filters import Filters, Match, read_filter
 from .._search.requests import Nearest, Within
 from .._search.tasks import Batch, Listing, Task, Values
 from .._types import GraphMode, Host, Kind, Like
@@ -30,14 +31,23 @@ def checked_k(k: object) -> int:
     return int(k)
 
 
-def nearest_request(k: object, n_rows: int, queries: Storage | None) -> Nearest:
+def nearest_request(
+    k: object,
+    n_rows: int,
+    queries: Storage | None,
+    mask: Any = None,
+    groups: Any = None,
+    query_groups: Any = None,
+    match: Match | None = None,
+) -> Nearest:
     count = checked_k(k)
     if count > n_rows - (queries is None):
         raise ValueError(
             f"Expected n_neighbors {'<' if queries is None else '<='} n_samples_fit, but n_neighbors = {k}, "
             f"n_samples_fit = {n_rows}, n_samples = {n_rows if queries is None else queries.shape[0]}"
         )
-    return Nearest(count)
+    n_queries = None if queries is None else queries.shape[0]
+    return Nearest(count, read_filter(n_rows, n_queries, count, mask, groups, query_groups, match))
 
 
 def _export(metric: Metric, dtype: str | None, with_distances: bool, batch: Batch) -> list[Array]:
@@ -90,10 +100,15 @@ class KNeighborsQueries(NeighborsBase):
         X: Like[Kind] | None = None,
         n_neighbors: int | None = None,
         return_distance: Literal[True] = True,
+        **filters: Unpack[Filters],
     ) -> tuple[Kind, Kind]: ...
     @overload
     def kneighbors(
-        self, X: Any, n_neighbors: int | None = None, return_distance: Literal[True] = True
+        self,
+        X: Any,
+        n_neighbors: int | None = None,
+        return_distance: Literal[True] = True,
+        **filters: Unpack[Filters],
     ) -> tuple[Host, Host]: ...
     @overload
     def kneighbors(
@@ -101,16 +116,35 @@ class KNeighborsQueries(NeighborsBase):
         X: Like[Kind] | None = None,
         n_neighbors: int | None = None,
         return_distance: Literal[False] = ...,
+        **filters: Unpack[Filters],
     ) -> Kind: ...
     @overload
     def kneighbors(
-        self, X: Any, n_neighbors: int | None = None, return_distance: Literal[False] = ...
+        self,
+        X: Any,
+        n_neighbors: int | None = None,
+        return_distance: Literal[False] = ...,
+        **filters: Unpack[Filters],
     ) -> Host: ...
     @overload
     def kneighbors(
-        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        **filters: Unpack[Filters],
     ) -> Any: ...
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+    def kneighbors(
+        self,
+        X: Any = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+        *,
+        mask: Any = None,
+        groups: Any = None,
+        query_groups: Any = None,
+        match: Match | None = None,
+    ) -> Any:
         """Find each query's nearest rows.
 
         Returns
@@ -119,9 +153,9 @@ class KNeighborsQueries(NeighborsBase):
         """
         model = self._snapshot()
         queries = model._read_queries(X)
-        found = model._run(
-            queries, listing(model._corpus, queries, model._request(queries, n_neighbors), return_distance)
-        )
+        k = model.n_neighbors if n_neighbors is None else n_neighbors
+        request = nearest_request(k, model.n_samples_fit_, queries, mask, groups, query_groups, match)
+        found = model._run(queries, listing(model._corpus, queries, request, return_distance))
         return tuple(found) if return_distance else found[0]
 
     def kneighbors_graph(

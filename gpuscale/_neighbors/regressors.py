@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 
 from .._arrays.core import Array, namespace
 from .._bases import neighbors
-from .._data import storage_of
+from .._data import appended, storage_of
 from .._estimator import Saved, expect
 from .._inputs import read
 from .._ops import voting
@@ -51,6 +51,12 @@ class Regressor(Supervised):
             "_target_dtype": distance_dtype(storage_of(y)),
             "_target_shape": list(y.shape[1:]),
         }
+
+    def _append_targets(self, y: Array) -> None:
+        more = self._encode(y)
+        self._targets = appended(self._targets, more["_targets"])
+        if more["_target_dtype"] != self._target_dtype:  # as if the two had been joined in NumPy
+            self._target_dtype = "float64"
 
     def _restore_fit(self, state: Saved) -> None:
         super()._restore_fit(state)

@@ -11,15 +11,15 @@ from .._arrays.core import Array, cast, namespace
 from .._arrays.memory import join
 from .._arrays.transfer import move, to_host
 from .._compat import Interval, StrOptions
-from .._data import Dense, Storage, all_on_host, on_host
+from .._data import Dense, Storage, all_on_host, appended, on_host
 from .._estimator import Saved
-from .._inputs import as_labels, read, read_weights
+from .._inputs import as_labels, read, read_host, read_weights
 from .._kernels.metrics import Metric
 from .._ops import voting
 from .._search.requests import Nearest, Request
 from .._search.tasks import Batch, Crowd, Task
 from .._types import Algorithm, Host, Kind, Like, MetricChoice, Weights, WeightsName
-from .base import NeighborsBase
+from .growth import Growing
 from .queries import KNeighborsQueries, RadiusQueries, split
 from .targets import check_shape
 
@@ -136,7 +136,7 @@ def check_rule(rule: Weights, metric: Metric) -> None:
         raise ValueError(f"weights='distance' needs a distance, which {metric.name} is not. Use 'softmax'.")
 
 
-class Supervised(NeighborsBase):
+class Supervised(Growing):
     weights: Weights
     temperature: float
     _targets: Storage
@@ -154,6 +154,10 @@ class Supervised(NeighborsBase):
 
     def _encode(self, y: Array) -> dict[str, Any]:
         """The attributes that hold the targets."""
+        raise NotImplementedError
+
+    def _append_targets(self, y: Array) -> None:
+        """It is called on a snapshot."""
         raise NotImplementedError
 
     def _predictions(self, X: Any, variants: Sequence[tuple[int | None, Weights]]) -> list[Array]:
@@ -179,16 +183,49 @@ class Supervised(NeighborsBase):
         """
         model = self._snapshot()
         data = model._read_rows(X)
-        if y is None:
-            raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
-        y = as_labels(y)
-        check_shape(y, data.shape[0])
-        model.__dict__.update(model._encode(y))
+        model.__dict__.update(model._encode(self._read_targets(y, data.shape[0])))
         model._shares = (
             None if vote_weight is None else Dense(read_weights(vote_weight, data.shape[0], "vote_weight"))
         )
         model._fit_rows(X, data)
         return self._become(model)
+
+    def _read_targets(self, y: Any, n_rows: int) -> Array:
+        if y is None:
+            raise ValueError(f"This {type(self).__name__} requires y to be passed, but the target y is None.")
+        y = as_labels(y)
+        check_shape(y, n_rows)
+        return y
+
+    def add(self, X: Any, y: Any, vote_weight: Any = None) -> Self:
+        """Append a copy of more rows and their targets, as if they had followed the others in `fit`.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_added, n_features)
+            The rows to append. Their labels may be new.
+        vote_weight : array of shape (n_added,) or None
+            As in `fit`. Rows that were given none, then or now, have a weight of 1.
+        """
+
+        def add_targets(model: Self, more: Storage) -> None:
+            targets = model._read_targets(y, more.shape[0])
+            if more.shape[0]:
+                outputs, expected = max(targets.shape[1:], default=1), model._targets.shape[1]
+                if outputs != expected:
+                    raise ValueError(f"y has {outputs} outputs, but the model was fitted on {expected}.")
+                model._append_targets(targets)
+                model._append_shares(vote_weight, more.shape[0])
+
+        return self._add(X, add_targets)
+
+    def _append_shares(self, vote_weight: Any, count: int) -> None:
+        if vote_weight is None and self._shares is None:
+            return
+        shares = np.ones(count) if vote_weight is None else read_host(vote_weight, "vote_weight")
+        if shares.any() or shares.shape != (count,):  # all may be 0 here, since the earlier ones are not
+            shares = read_weights(shares, count, "vote_weight")
+        self._shares = appended(self._shares or Dense(np.ones(self.n_samples_fit_)), Dense(shares))
 
     def _saved_fit(self) -> Saved:
         weights = self._shares and self._shares.to_save()

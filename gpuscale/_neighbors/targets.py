@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from .._arrays.core import FLOATS, Array, cast, dtype_name, namespace
+from .._arrays.functions import take_rows
 from .._arrays.transfer import move, to_host
 from .._config import config_context
-from .._data import Storage, storage_of
+from .._data import Storage, appended, storage_of
 from .._ops import summaries
 
 
@@ -41,10 +42,43 @@ def encode_labels(y: Array) -> tuple[list[Array], Storage]:
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel() instead."
         warnings.warn(message, DataConversionWarning, stacklevel=4)
+    labels, classes = _with_classes(y)
+    return classes, labels.derive(partial(_positions, classes), "int64")
+
+
+def append_labels(known: list[Array], table: Storage, y: Array) -> tuple[list[Array], Storage]:
+    """What `encode_labels` gives for the labels of a table, followed by y."""
+    labels, fresh = _with_classes(y)
+    classes = [_joined_classes(*pair) for pair in zip(known, fresh, strict=True)]
+    places = [
+        np.searchsorted(now, old) if len(now) > len(old) else None
+        for old, now in zip(known, classes, strict=True)
+    ]
+    if any(
+        each is not None and each[-1] >= len(each) for each in places
+    ):  # a new class sorts before an old one
+        table = table.derive(partial(_renumbered, places), "int64")
+    return classes, appended(table, labels.derive(partial(_positions, classes), "int64"))
+
+
+def _joined_classes(known: Array, fresh: Array) -> Array:
+    if isinstance(known[0], str) != isinstance(fresh[0], str):  # NumPy would turn the numbers into text
+        raise ValueError(f"y holds labels such as {fresh[0]!r}, but the classes are such as {known[0]!r}.")
+    return np.union1d(known, fresh)
+
+
+def _renumbered(places: list[Array | None], codes: Array) -> Array:
+    columns = [
+        codes[:, output] if each is None else take_rows(move(each, codes), codes[:, output])
+        for output, each in enumerate(places)
+    ]
+    return namespace(codes).stack(columns, axis=1)
+
+
+def _with_classes(y: Array) -> tuple[Storage, list[Array]]:
     labels = storage_of(y[:, None] if y.ndim == 1 else y)
     with config_context(offload=None):  # text cannot go to a GPU
-        classes = list(map(_checked_classes, labels.fold(1, _distinct, _united)))
-    return classes, labels.derive(partial(_positions, classes), "int64")
+        return labels, list(map(_checked_classes, labels.fold(1, _distinct, _united)))
 
 
 def _distinct(y: Array, weights: None) -> list[Array]:

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self, get_args
 from .._bases import neighbors
 from .._compat import StrOptions
 from .._types import Algorithm, GraphMode, MetricChoice
-from .base import NeighborsBase
+from .growth import Growing
 from .queries import KNeighborsQueries, RadiusQueries, checked_k
 
 
-class _Unsupervised(NeighborsBase):
+class _Unsupervised(Growing):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Take X as the rows to search among.
 
@@ -23,6 +23,18 @@ class _Unsupervised(NeighborsBase):
         model = self._snapshot()
         model._fit_rows(X, model._read_rows(X))
         return self._become(model)
+
+    def add(self, X: Any, y: Any = None) -> Self:
+        """Append a copy of more rows, as if they had followed the others in `fit`.
+
+        Parameters
+        ----------
+        X : matrix of shape (n_added, n_features)
+            The rows to append.
+        y : ignored
+            Accepted as in `fit`.
+        """
+        return self._add(X)
 
 
 class NearestNeighbors(_Unsupervised, KNeighborsQueries, RadiusQueries, neighbors.NearestNeighbors):

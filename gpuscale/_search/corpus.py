@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from .._arrays.core import Array, device, is_torch, namespace, on_accelerator, place
 from .._arrays.memory import budget, require, spans, stack_rows
 from .._arrays.sparse import Csr
 from .._arrays.transfer import Replicated
 from .._arrays.workspace import Workspace
-from .._data import Dense, Storage, graphs, read_data
+from .._data import Dense, Storage, appended, graphs, read_data
 from .._kernels.metrics import Metric
 from . import lazy, results, sources
 from .batches import InMemory, Search, Source
@@ -31,10 +31,26 @@ class Corpus:
         self.shape = data.shape
         xp = namespace(data.anchor)
         self._origin = Replicated(xp.empty((0,), dtype=xp.float32, device=device(data.anchor)))
-        self._indexes: dict[Hashable, Index] = {}
+        self._indexes: dict[tuple[Hashable, int, int], Index] = {}
         self._rows, self._loan = data.keep(copy)
         self.largest = check_stored(self._rows, metric, metric.largest_fitted)
-        self.metric = metric.for_magnitude(self.largest)
+        self._chosen, self.metric = metric, metric.for_magnitude(self.largest)
+
+    def extended(self, more: Storage) -> Self:
+        """A corpus with a copy of more rows at its end. It shares the indexes of the unchanged runs."""
+        rows, grown = self.rows, object.__new__(type(self))
+        grown.__dict__ = self.__dict__.copy()
+        if self._loan and is_torch(self._loan.rows):  # only a whole corpus can follow a tensor that moves
+            (rows, grown._loan), grown._indexes = rows.keep(copy=True), {}
+        grown.largest = max(self.largest, check_stored(more, self._chosen, self._chosen.largest_fitted))
+        grown.metric, grown._rows = self._chosen.for_magnitude(grown.largest), appended(rows, more)
+        grown.shape = grown._rows.shape
+        runs = [(first, run.shape[0]) for first, run in grown._rows.runs()]
+        indexes = grown._indexes.copy() if grown.metric == self.metric else {}
+        grown._indexes = {key: index for key, index in indexes.items() if key[1:] in runs}
+        if len(runs) == 1:  # any borrowed rows were merged into a copy
+            grown._loan = None
+        return grown
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_rows": self.rows, "_indexes": {}, "_loan": None}
@@ -65,13 +81,18 @@ class Corpus:
         """Builds the index now, so that the first query is fast and forked workers share one."""
         if not self.rows.is_streamed:
             with Workspace(self._origin.array) as space:
-                self._index(space.array).screen(_TYPICAL_QUERIES)
+                for first, run in self._rows.runs():
+                    self._index(space.array, first, run).screen(_TYPICAL_QUERIES)
 
-    def _index(self, like: Array) -> Index:
-        key = place(like)
+    def _index(self, like: Array, first: int, run: Storage) -> Index:
+        key = place(like), first, run.shape[0]
         if key not in self._indexes:
-            self._indexes[key] = index_over(self._rows.beside(like), self.metric, self.largest)
+            self._indexes[key] = index_over(run.beside(like), self.metric, self.largest)
         return self._indexes[key]
+
+    def _indexed(self, like: Array) -> Source:
+        indexes = [self._index(like, first, run) for first, run in self._rows.runs()]
+        return InMemory(indexes[0]) if len(indexes) == 1 else sources.InRuns(indexes)
 
     def _part_search(self) -> sources.PartSearch:
         return sources.PartSearch(self.metric, self.largest if self._rows.in_memory else None)
@@ -82,9 +103,9 @@ class Corpus:
         if rows.is_streamed:
             return (sources.Sharded if rows.is_lazy else sources.Streamed)(rows, self._part_search())
         if on_accelerator(rows.anchor) and not on_accelerator(like) and not rows.omits_zeros:
-            return sources.OnDevice(self._origin.array, self._index)
+            return sources.OnDevice(self._origin.array, self._indexed)
         if n_queries is None:
-            return InMemory(self._index(like))
+            return self._indexed(like)
         return InMemory(index_over(rows.beside(like), self.metric, self.largest, n_queries))
 
     def _in_form(self, queries: Array | Csr) -> Array | Csr:
@@ -116,6 +137,8 @@ class Corpus:
 
     def _load(self, space: Workspace, queries: Storage | None, span: slice) -> Array:
         if queries is None and self._rows.in_memory:
+            if len(self._rows.runs()) > 1:
+                return self._rows.lent_to(space, span)
             return self._rows.beside(space.array)[span, :]
         part = (queries or self.rows).rows(span, space)
         check_values(part, self.metric, self.metric.largest)
@@ -136,11 +159,11 @@ class Corpus:
             return lazy.chunked_like(self._search_now(queries, task), asked)
         run = graphs.task(partial(_search_chunk, task))
         corpus = graphs.shared(self)
-        return lazy.for_each_chunk(asked, task, lambda chunk, first: run(corpus, chunk, first))
+        return lazy.for_each_chunk(asked, task, lambda chunk, span: run(corpus, chunk, span.start))
 
     def _answer_later(self) -> lazy.Answer:
         rows = self.rows
-        if self.original is not rows.held:  # the tensor may move before the graph runs
+        if self._loan and is_torch(self._loan.rows):  # the tensor may move before the graph runs
             rows = rows.keep(copy=True).rows
         return sources.Sharded(rows, self._part_search()).delayed
 

@@ -1,5 +1,6 @@
 """Exact search among rows in memory: screen, certify, escalate, and in the end scan."""
 
+import sys
 import time
 from collections.abc import Iterator
 
@@ -7,9 +8,9 @@ from .._arrays.core import Array, namespace, on_accelerator
 from .._arrays.functions import pick, replace_rows, take_rows
 from .._arrays.memory import budget, join, spans, tile_size
 from .._kernels import dispatch, policy
-from .._kernels.contracts import KernelError, Pairs, Radius, Room, Screen, Triples
+from .._kernels.contracts import NOBODY, Eligible, KernelError, Pairs, Radius, Room, Screen, Triples
 from .._kernels.metrics import Metric
-from .._kernels.portable.ranking import collect_pairs, radii_of
+from .._kernels.portable.ranking import collect_pairs, radii_of, rank
 from .._kernels.portable.screen import screen as portable_screen
 
 _WORTH_SCREENING = 20_000  # less work than this is done sooner by working out every distance
@@ -20,6 +21,14 @@ _UNSCREENED_SPEED = 3e8
 def first_k(values: Array, k: int) -> tuple[Array, Array]:
     """Each line's k smallest values, and their columns, ordered by (value, column)."""
     return dispatch.run("smallest", values, min(k, values.shape[1]))
+
+
+def first_eligible(distances: Array, allowed: Array, k: int) -> tuple[Array, Array]:
+    """`first_k` among the allowed. Places that are left over go to NOBODY, at an infinite distance."""
+    xp, most = namespace(distances), sys.float_info.max
+    # A metric function may return infinity, and such a row must still come before those left out.
+    found, columns = first_k(xp.where(allowed, xp.where(distances > most, most, distances), xp.inf), k)
+    return xp.where(found < most, found, xp.inf), xp.where(found > most, NOBODY, columns)
 
 
 class Index:
@@ -37,11 +46,14 @@ class Index:
         """An array on the device where the search runs."""
         return self.X
 
-    def screen(self, n_queries: int) -> Screen | None:
+    def screen(self, n_queries: int, filtered: bool = False) -> Screen | None:
         """The screen that suits this many queries, built on first use."""
         if not self._may_screen or self.metric.runs_in_python:
             return None
-        work = policy.search_work(self.X, self.metric, n_queries)
+        if filtered:  # the portable path then has no tree
+            work = policy.pair_work(self.n_rows, self.n_features, self.metric, n_queries)
+        else:
+            work = policy.search_work(self.X, self.metric, n_queries)
         family = dispatch.choose("screen", self.X, work)
         if family == "portable" and n_queries * self.n_rows * (self.n_features + 8) < _WORTH_SCREENING:
             return None
@@ -63,14 +75,14 @@ class Index:
         speed = screen.speed if screen else _UNSCREENED_SPEED
         return max(16, int(speed / 2 / (self.n_rows * (self.n_features + 8)))), max(1, limit)
 
-    def nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+    def nearest(self, queries: Array, k: int, eligible: Eligible | None = None) -> tuple[Array, Array]:
         """Distances and rows of each query's k nearest."""
-        screen, began = self.screen(queries.shape[0]), time.perf_counter()
+        screen, began = self.screen(queries.shape[0], eligible is not None), time.perf_counter()
         try:
-            return self._escalate(screen, queries, k, effort=0)
+            return self._escalate(screen, queries, k, eligible, effort=0)
         except KernelError as error:
             self._give_up_kernel(error)
-            return self.nearest(queries, k)
+            return self.nearest(queries, k, eligible)
         finally:
             self._charge(began)
 
@@ -95,10 +107,14 @@ class Index:
         dispatch.report_failure(error)
         self._screens[dispatch.tuned_family(self.X)] = portable_screen(self.X, self.metric, self._largest)
 
-    def _escalate(self, screen: Screen | None, queries: Array, k: int, effort: int) -> tuple[Array, Array]:
-        attempt = screen.nearest(queries, k, effort) if screen else None
+    def _escalate(
+        self, screen: Screen | None, queries: Array, k: int, eligible: Eligible | None, effort: int
+    ) -> tuple[Array, Array]:
+        if screen and eligible and screen.family != "portable":
+            screen = None
+        attempt = screen.nearest(queries, k, effort, *[eligible] * bool(eligible)) if screen else None
         if screen is None or attempt is None:
-            return self._scan_nearest(queries, k)
+            return self._scan_nearest(queries, k, eligible)
         dispatch.note("search", screen.family)
         distances, rows, floor = attempt
         if floor is None:
@@ -106,9 +122,13 @@ class Index:
         xp = namespace(queries)
         # Strictly above, because an unexamined row that ties might come first. NaN proves nothing.
         unproven = ~(floor > self.metric.to_score(distances[:, k - 1]))
+        if eligible:
+            unproven = unproven & (floor != xp.inf)
         if not xp.any(unproven):
             return distances, rows
-        better = self._escalate(screen, take_rows(queries, xp.nonzero(unproven)[0]), k, effort + 1)
+        again = xp.nonzero(unproven)[0]
+        eligible = eligible.for_queries(again) if eligible else None
+        better = self._escalate(screen, take_rows(queries, again), k, eligible, effort + 1)
         return replace_rows(distances, unproven, better[0]), replace_rows(rows, unproven, better[1])
 
     def distances(self, span: slice, queries: Array, dtype: str = "float64") -> Array:
@@ -122,22 +142,30 @@ class Index:
         width = min(self.n_rows, max(k, min(pairs, 2**15), pairs // max(1, n_queries)))
         return spans(n_queries, pairs // width), spans(self.n_rows, width)
 
-    def _nearest_in(self, span: slice, queries: Array, k: int) -> tuple[Array, Array]:
+    def _nearest_in(
+        self, span: slice, queries: Array, k: int, eligible: Eligible | None
+    ) -> tuple[Array, Array]:
+        if eligible:
+            return first_eligible(self.distances(span, queries), eligible.for_rows(span).allows(), k)
         return first_k(self.distances(span, queries), k)
 
-    def _scan_nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+    def _scan_nearest(self, queries: Array, k: int, eligible: Eligible | None) -> tuple[Array, Array]:
         pairs = budget(self.anchor) // 64
         if not on_accelerator(self.anchor):  # a tile then stays in the cache
             pairs = max(tile_size(self.anchor, bytes_each=32), min(2**20, pairs))
         batches, runs = self._tiles(queries.shape[0], k, pairs)
         found = []
         for batch in batches:
-            asked = queries[batch, :]
-            best, rows = self._nearest_in(runs[0], asked, k)
+            asked = queries[batch, :], k, eligible.for_queries(batch) if eligible else None
+            best, rows = self._nearest_in(runs[0], *asked)
             for run in runs[1:]:
-                distances, columns = self._nearest_in(run, asked, k)
-                best, places = first_k(join([best, distances], axis=1), k)  # ties go to the earlier run
-                rows = pick(join([rows, columns + run.start], axis=1), places)
+                distances, columns = self._nearest_in(run, *asked)
+                best, rows = join([best, distances], axis=1), join([rows, columns + run.start], axis=1)
+                if eligible:  # an earlier run may have left places to NOBODY
+                    best, rows = rank(best, rows, k)
+                else:
+                    best, places = first_k(best, k)  # ties go to the earlier run
+                    rows = pick(rows, places)
             found.append((best, rows))
         distances, rows = map(join, zip(*found, strict=True))
         return distances, rows

@@ -20,15 +20,14 @@ from .tasks import Batch, Task
 Answer: TypeAlias = Callable[[Request, Later], Later]  # to a chunk of queries
 
 
-def for_each_chunk(queries: Storage, task: Task, answer: Callable[[Later, int], Later]) -> list[Array]:
-    """Joins the delayed results of answer(chunk, its first query) into Dask arrays."""
+def for_each_chunk(queries: Storage, task: Task, answer: Callable[[Later, slice], Later]) -> list[Array]:
+    """Joins the delayed results of answer(chunk, its span of the queries) into Dask arrays."""
     import dask.array
 
     examples = _example_results(task, chunk_example(queries.held))
     results: list[list[Array]] = [[] for _ in examples]
     for where, chunk in graphs.pieces(graphs.whole_along(queries.held, 1)):
-        first, count = where[0].start, where[0].stop - where[0].start
-        finished = answer(chunk, first)
+        finished, count = answer(chunk, where[0]), where[0].stop - where[0].start
         for position, (parts, example) in enumerate(zip(results, examples, strict=True)):
             parts.append(
                 dask.array.from_delayed(finished[position], (count, *example.shape[1:]), meta=example)
@@ -41,8 +40,9 @@ def search_shards(ask: Answer, metric: Metric, queries: Storage, are_rows: bool,
     tables = [table.later_parts() for table in task.tables]
     request = task.request.with_self() if are_rows else task.request
 
-    def answer(chunk: Later, first: int) -> Later:
-        found = ask(request, graphs.task(partial(_checked, metric))(chunk))
+    def answer(chunk: Later, span: slice) -> Later:
+        first = span.start
+        found = ask(request.for_queries(span), graphs.task(partial(_checked, metric))(chunk))
         if are_rows:
             found = graphs.task(task.request.without_self)(found, first)
         entries = [look_up_later(table, found.rows) for table in tables]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from .._arrays.memory import budget, join, spans
 from .._arrays.sparse import Csr
 from .._arrays.workspace import Workspace
 from .._data import Storage, graphs
-from .._kernels.contracts import Radius, Triples
+from .._kernels.contracts import Eligible, Radius, Triples
 from .._kernels.metrics import Metric, MetricFunction
 from .._kernels.portable.ranking import radii_of
 from . import lazy
@@ -60,9 +61,9 @@ class GivenIndex(Index):
     def distances(self, span: slice, queries: Array, dtype: str = "float64") -> Array:
         return cast(queries[:, span], dtype)
 
-    def _scan_nearest(self, queries: Array | Csr, k: int) -> tuple[Array, Array]:
+    def _scan_nearest(self, queries: Array | Csr, k: int, eligible: Eligible | None) -> tuple[Array, Array]:
         if not isinstance(queries, Csr):
-            return super()._scan_nearest(queries, k)
+            return super()._scan_nearest(queries, k, eligible)
         xp, lengths = namespace(self.anchor), queries.starts[1:] - queries.starts[:-1]
         if (fewest := int(xp.min(lengths))) < k:
             raise ValueError(
@@ -74,6 +75,9 @@ class GivenIndex(Index):
             part, slots = queries[batch, :], arange(longest, lengths)
             present = slots < lengths[batch, None]
             entries = xp.where(present, part.starts[:-1, None] + slots, 0)
+            if eligible:
+                present = present & eligible.for_queries(batch).allows(cast(part.columns[entries], "int64"))
+                _check_stored(present, k)
             distances, chosen = first_k(xp.where(present, cast(part.values[entries], "float64"), xp.inf), k)
             found.append((distances, cast(part.columns[pick(entries, chosen)], "int64")))
         distances, rows = map(join, zip(*found, strict=True))
@@ -89,6 +93,14 @@ class GivenIndex(Index):
             askers, distances = part.rows() + batch.start, cast(part.values, "float64")
             inside = distances <= radii[askers]
             yield askers[inside], cast(part.columns[inside], "int64"), distances[inside]
+
+
+def _check_stored(present: Array, k: int) -> None:
+    xp = namespace(present)
+    if (fewest := int(xp.min(xp.count_nonzero(present, axis=1)))) < k:
+        raise ValueError(
+            f"{k} neighbors per sample are required, but the graph has only {fewest} eligible ones for some."
+        )
 
 
 class GivenCorpus(Corpus):
@@ -108,6 +120,9 @@ class GivenCorpus(Corpus):
             raise ValueError(
                 "Precomputed matrix must be square. Input is a {}x{} matrix.".format(*self.shape)
             )
+
+    def extended(self, more: Storage) -> Self:
+        raise ValueError("Rows cannot be added to precomputed distances. Fit again on the larger matrix.")
 
     def prepare(self) -> None:
         pass

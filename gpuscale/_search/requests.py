@@ -14,6 +14,7 @@ from .._arrays.memory import join
 from .._arrays.transfer import move
 from .._kernels.contracts import ANY_ROOM, Radius, Room
 from .._kernels.portable.ranking import count_pairs, group_pairs, rank
+from .filters import Filter
 from .index import Index
 
 _FIRST_PAIRS = 2**26  # that the first batch of a radius search compares: it may have to be run again
@@ -54,12 +55,16 @@ class Found(NamedTuple):
 @dataclass(frozen=True)
 class Nearest:
     k: int
+    filter: Filter | None = None
 
     def with_self(self) -> Self:
         return replace(self, k=self.k + 1)
 
     def for_queries(self, span: slice) -> Self:
-        return self
+        return replace(self, filter=self.filter.for_queries(span)) if self.filter else self
+
+    def for_rows(self, span: slice) -> Self:
+        return replace(self, filter=self.filter.for_rows(span)) if self.filter else self
 
     def beside(self, held: Found) -> Self:
         return self
@@ -69,7 +74,8 @@ class Nearest:
 
     def ask(self, index: Index, queries: Array) -> Found:
         index.check_width(queries)
-        return Found(*index.nearest(queries, min(self.k, index.n_rows)))
+        eligible = self.filter.beside(index.anchor) if self.filter else None
+        return Found(*index.nearest(queries, min(self.k, index.n_rows), eligible))
 
     def merge(self, parts: Sequence[Found]) -> Found:
         distances, rows = join([part.distances for part in parts], 1), join([part.rows for part in parts], 1)
@@ -98,6 +104,9 @@ class Within:
 
     def for_queries(self, span: slice) -> Self:
         return replace(self, radius=self.radius[span]) if isinstance(self.radius, np.ndarray) else self
+
+    def for_rows(self, span: slice) -> Self:
+        return self
 
     def beside(self, held: Found) -> "Within":
         """This request, with the room that an earlier part of its answer leaves."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from .._arrays.core import Array
 from .._arrays.memory import HOST, budget, join, spans
@@ -11,6 +12,7 @@ from .._data import Storage, graphs, read_data
 from .._data.graphs import Later
 from .._data.storage import offloaded
 from .._kernels.metrics import Metric
+from .batches import Source
 from .checks import check_values
 from .index import Index
 from .requests import Found, Request, Within
@@ -39,11 +41,30 @@ class PartSearch:
             if largest is None:
                 largest = check_values(rows, self.metric, self.metric.largest)
             index = index_over(rows, self.metric, largest, near.shape[0])
-            parts = []
+            request, parts = request.for_rows(slice(first_row, first_row + index.n_rows)), []
             for span in spans(near.shape[0], request.batch_sizes(index, near.shape[0])[1]):
                 parts.append(request.for_queries(span).ask(index, near[span, :]))
                 request = request.beside(parts[-1])
             return _joined(parts).shifted(first_row).moved(queries)
+
+
+class InRuns:
+    """Rows that were added in steps, with an index over each run of them."""
+
+    def __init__(self, indexes: Sequence[Index]) -> None:
+        self._indexes = indexes
+
+    def batch_sizes(self, request: Request, n_queries: int) -> tuple[int, int]:
+        first, limit = request.batch_sizes(self._indexes[0], n_queries)  # the longest run
+        return first, max(1, limit // 2)  # the answer so far is held meanwhile
+
+    def answer(self, request: Request, queries: Array) -> Found:
+        found, start = request.for_rows(slice(0, self._indexes[0].n_rows)).ask(self._indexes[0], queries), 0
+        for before, index in pairwise(self._indexes):
+            start += before.n_rows
+            part = request.for_rows(slice(start, start + index.n_rows)).beside(found).ask(index, queries)
+            found = request.merge([found, part.shifted(start)])
+        return found
 
 
 class _Parted:
@@ -104,13 +125,13 @@ class Sharded(_Parted):
 class OnDevice:
     """Rows on a GPU, asked from the host: it is the queries that travel."""
 
-    def __init__(self, X: Array, index_of: Callable[[Array], Index]) -> None:
-        self._X, self._index_of = X, index_of
+    def __init__(self, X: Array, source_beside: Callable[[Array], Source]) -> None:
+        self._X, self._source_beside = X, source_beside
 
     def batch_sizes(self, request: Request, n_queries: int) -> tuple[int, int]:
         with Workspace(self._X) as space:
-            return request.batch_sizes(self._index_of(space.array), n_queries)
+            return self._source_beside(space.array).batch_sizes(request, n_queries)
 
     def answer(self, request: Request, queries: Array) -> Found:
         with Workspace(self._X) as space:
-            return request.ask(self._index_of(space.array), space.adopt(queries)).moved(queries)
+            return self._source_beside(space.array).answer(request, space.adopt(queries)).moved(queries)

@@ -7,7 +7,7 @@ from .._arrays.memory import budget, join, spans
 from .._arrays.sparse import Csr, without_empty_columns
 from .._data import Storage
 from .._kernels import dispatch, policy
-from .._kernels.contracts import Screen
+from .._kernels.contracts import Eligible, Screen
 from .._kernels.metrics import Metric
 from .index import Index
 
@@ -45,7 +45,7 @@ class SparseIndex(Index):
         longest = 2 * _MOST_BLOCK_ROWS * (self.X.values.shape[0] // self.n_rows + 1)
         return min(self.n_features, longest) if self.metric.ignores_zeros else self.n_features
 
-    def screen(self, n_queries: int) -> Screen | None:
+    def screen(self, n_queries: int, filtered: bool = False) -> Screen | None:
         if not self._may_screen:
             return None
         work = policy.pair_work(self.n_rows, self._block_width(), self.metric, n_queries)
@@ -84,11 +84,13 @@ class SparseIndex(Index):
             return None
         return Index(rows.dense(), self.metric, self._largest, queries.shape[0]), queries.dense()
 
-    def _nearest_in(self, span: slice, queries: Csr, k: int) -> tuple[Array, Array]:
+    def _nearest_in(
+        self, span: slice, queries: Csr, k: int, eligible: Eligible | None
+    ) -> tuple[Array, Array]:
         if (dense := self._dense_pair(self.X[span, :], queries)) is None:
-            return super()._nearest_in(span, queries, k)
+            return super()._nearest_in(span, queries, k, eligible)
         index, asked = dense
-        return index.nearest(asked, min(k, index.n_rows))
+        return index.nearest(asked, min(k, index.n_rows), eligible.for_rows(span) if eligible else None)
 
     def distances(self, span: slice, queries: Csr, dtype: str = "float64") -> Array:
         X = self.X[span, :]

@@ -16,6 +16,7 @@ from ..contracts import (
     UNDERFLOW,
     WIDENING,
     Attempt,
+    Eligible,
     Pairs,
     Radius,
     Room,
@@ -89,21 +90,25 @@ class PortableScreen:
             yield span, against(self._pack_rows(X[span, :]))
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
-    def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
+    def nearest(
+        self, queries: Array, k: int, effort: int, eligible: Eligible | None = None
+    ) -> Attempt | None:
         count = (k + k // 8 + 3) * WIDENING**effort
         if 3 * count > self._X.shape[0]:
             return None
         attempts = [
-            self._attempt(queries[batch, :], k, count)
+            self._attempt(queries[batch, :], k, count, eligible.for_queries(batch) if eligible else None)
             for batch in spans(queries.shape[0], self.batch_limit(count))
         ]
         return Attempt(*map(join, zip(*attempts, strict=True)))
 
-    def _attempt(self, queries: Array, k: int, count: int) -> Attempt:
+    def _attempt(self, queries: Array, k: int, count: int, eligible: Eligible | None) -> Attempt:
         xp = namespace(queries)
         packed, base = self._pack_queries(queries)
         scores = rows = None
         for span, tiles in self._tiles(packed, budget(queries) // 4):
+            if eligible:
+                tiles = _only(eligible.for_rows(span), tiles)
             found, columns = map(join, zip(*(_lowest(tile, count) for _, tile in tiles), strict=True))
             if scores is None:
                 scores, rows = found, columns
@@ -112,7 +117,10 @@ class PortableScreen:
             best = smallest(scores, min(count, scores.shape[1]))
             scores, rows = pick(scores, best), pick(rows, best)
         floor = cast(xp.max(scores, axis=1), "float64") + base
-        return Attempt(*rank(distances(self._X, queries, self._metric, rows), rows, k), floor)
+        exact = distances(self._X, queries, self._metric, rows)
+        return Attempt(
+            *rank(xp.where(eligible.allows(rows), exact, xp.inf) if eligible else exact, rows, k), floor
+        )
 
     @np.errstate(over="ignore", under="ignore", invalid="ignore")
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
@@ -134,6 +142,11 @@ class PortableScreen:
                     exact = distances(self._X, take_rows(queries, asker), self._metric, rows[:, None])[:, 0]
                     inside = exact <= take_rows(radii, asker)
                     yield asker[inside], rows[inside], exact[inside]
+
+
+def _only(eligible: Eligible, tiles: Iterator[tuple[slice, Array]]) -> Iterator[tuple[slice, Array]]:
+    for batch, scores in tiles:
+        yield batch, namespace(scores).where(eligible.for_queries(batch).allows(), scores, np.inf)
 
 
 def _lowest(scores: Array, count: int) -> tuple[Array, Array]:

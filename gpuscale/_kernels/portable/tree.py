@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from ..._arrays.core import Array
 from ..._arrays.memory import budget, join, spans
-from ..contracts import ANY_ROOM, UNDERFLOW, WIDENING, Attempt, Pairs, Radius, Room, Screen, Triples
+from ..contracts import ANY_ROOM, UNDERFLOW, WIDENING, Attempt, Eligible, Pairs, Radius, Room, Screen, Triples
 from ..cpu import threads
 from ..metrics import Metric
 from .distances import distances
@@ -95,7 +95,11 @@ class TreeScreen:
         return UNDERFLOW ** (1 / self._power if self._power < math.inf else 1)
 
     @np.errstate(over="ignore", under="ignore")
-    def nearest(self, queries: Array, k: int, effort: int) -> Attempt | None:
+    def nearest(
+        self, queries: Array, k: int, effort: int, eligible: Eligible | None = None
+    ) -> Attempt | None:
+        if eligible:  # SciPy's tree cannot skip rows
+            return self._plain.nearest(queries, k, effort, eligible) if self._plain else None
         if plain := self._delegate(len(queries)):
             return plain.nearest(queries, k, effort)
         count = (k + 1) * WIDENING**effort
