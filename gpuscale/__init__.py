@@ -1,5 +1,8 @@
 """Fast feature scalers and exact k-nearest neighbours for NumPy, CuPy, torch and JAX arrays."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
 from ._config import config_context, get_config, set_config
 from ._docs import complete_docstrings as _complete_docstrings
 from ._explore.describe import describe
@@ -56,3 +59,14 @@ __all__ = [
 ]
 
 _complete_docstrings(globals())
+
+if TYPE_CHECKING:
+    from . import plot as plot
+    from . import torch as torch
+else:
+
+    def __getattr__(name):
+        """`gs.torch` and `gs.plot` load on first use, since each needs an optional library."""
+        if name not in ("plot", "torch"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _import_module(f"{__name__}.{name}")

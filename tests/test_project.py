@@ -28,7 +28,7 @@ LAYERS = [
         "_search",
         "_estimator",
     ),
-    *("_scalers _neighbors", "_selection _explore", "_io", "torch plot __init__", "__main__"),
+    *("_scalers _neighbors", "_selection _explore", "_io", "torch plot", "__init__", "__main__"),
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = sorted((ROOT / "gpuscale").rglob("*.py"))
