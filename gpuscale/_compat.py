@@ -55,3 +55,14 @@ def is_under_functorch(tensor: Any) -> bool:
     import torch
 
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def torch_is_transforming(tensor: Any) -> bool:
+    """Whether a torch.func transform or forward-mode AD is under way, or autograd has batched the tensor."""
+    import torch
+
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+        or torch._C._functorch.is_legacy_batchedtensor(tensor)
+    )
