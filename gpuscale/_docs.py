@@ -68,10 +68,10 @@ radius : float
 algorithm, leaf_size
     Accepted for scikit-learn's sake. They change nothing.
 metric : str or callable
-    euclidean, sqeuclidean, manhattan, chebyshev, minkowski, cosine, correlation, inner_product
-    (largest first), hamming, haversine, precomputed, or a function of two NumPy vectors.
+    A name, such as euclidean, manhattan, cosine, inner_product (largest first) or precomputed, or a
+    function of two NumPy vectors. docs/neighbors.md has every name, and so has the error for a wrong one.
 metric_params : dict or None
-    `p`, or the keywords of a metric function.
+    The metric's own parameters, such as `V`, `VI`, `w` or `p`, or the keywords of a metric function.
 copy : bool
     False keeps a reference to X, which must then stay unchanged.
 weights : "uniform", "distance", "softmax" or callable
@@ -99,6 +99,8 @@ n_neighbors : sequence of int, or None
     The values of k to try. None is 1 to 30, as far as the folds allow.
 metrics, weights : sequences
     The metrics and weightings to try, as `KNeighborsClassifier` takes them.
+metric_params : dict or None
+    `V`, `VI`, `w` or the keywords of a function, for the scaled rows. Each metric gets those that it takes.
 cv, scoring
     As in GridSearchCV, with one scorer.
 y : array of shape (n_samples,) or (n_samples, n_outputs)

@@ -40,11 +40,7 @@ Algorithm: TypeAlias = Literal["auto", "ball_tree", "kd_tree", "brute"]
 GraphMode: TypeAlias = Literal["connectivity", "distance"]
 WeightsName: TypeAlias = Literal["uniform", "distance", "softmax"]
 Weights: TypeAlias = WeightsName | Callable[[Any], Any] | None
-MetricName: TypeAlias = Literal[
-    "euclidean", "l2", "sqeuclidean", "manhattan", "l1", "cityblock", "chebyshev", "infinity",
-    "minkowski", "p", "cosine", "correlation", "inner_product", "hamming", "haversine", "precomputed",
-]  # fmt: skip
-MetricChoice: TypeAlias = MetricName | Callable[..., Any]
+MetricChoice: TypeAlias = str | Callable[..., Any]  # each metric lists its own names
 ScalerName: TypeAlias = Literal["standard", "minmax", "maxabs", "robust", "normalizer"]
 OneOrMore: TypeAlias = T | Iterable[T]
 

@@ -34,7 +34,7 @@ def test_only_the_kernels_lists_compare_a_metrics_name():
 
 
 @dataclass(frozen=True)
-class Quartic(metrics.Metric):
+class Quartic(metrics.Metric, listed=False):
     name = "quartic"
 
     def between(self, a, b):
@@ -44,8 +44,7 @@ class Quartic(metrics.Metric):
 
 def test_a_new_metric_needs_only_its_class(backend, monkeypatch):
     """No kernel lists it, so none may take it for a formula that it knows."""
-    monkeypatch.setitem(metrics._BY_NAME, "quartic", Quartic)
-    monkeypatch.setattr(metrics, "NAMES", [*metrics.NAMES, "quartic"])
+    monkeypatch.setitem(metrics.KINDS, "quartic", Quartic)
     X, queries = oracle.make("normal", 400, 8, 5)
     expected = ((queries[:, None] - X) ** 4).sum(axis=2)
     rows, asked = backend.array(X), backend.array(queries)

@@ -13,7 +13,6 @@ import gpuscale as gs
 from gpuscale import _types
 from gpuscale._config import Settings
 from gpuscale._io.values import CLASSES
-from gpuscale._kernels.metrics import NAMES
 from gpuscale._scalers.names import SCALERS
 
 
@@ -53,6 +52,5 @@ def test_every_public_attribute_is_known(mypy):
 
 
 def test_the_literals_list_what_is_accepted():
-    assert set(get_args(_types.MetricName)) == {*NAMES, "precomputed"}
     assert set(get_args(_types.ScalerName)) == set(SCALERS)
     assert Settings.__annotations__.keys() == gs.get_config().keys()

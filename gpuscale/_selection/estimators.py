@@ -18,6 +18,7 @@ from .._bases import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from .._data import on_host
 from .._estimator import Estimator, Saved, check_fitted, expect
 from .._inputs import as_labels, read_weights
+from .._neighbors.base import own_parameters
 from .._neighbors.classifiers import KNeighborsClassifier
 from .._neighbors.regressors import KNeighborsRegressor
 from .._neighbors.targets import are_objects, check_shape, numbered
@@ -77,6 +78,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         cv: Any = 5,
         scoring: Any = None,
         p: float = 2,
+        metric_params: dict[str, Any] | None = None,
         temperature: float = 0.07,
         n_jobs: int | None = None,
     ) -> None:
@@ -87,6 +89,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         self.cv = cv
         self.scoring = scoring
         self.p = p
+        self.metric_params = metric_params
         self.temperature = temperature
         self.n_jobs = n_jobs
 
@@ -102,6 +105,7 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
         return router.add(splitter=self.cv, method_mapping=to_split)
 
     def _new_model(self, **parameters: Any) -> Any:
+        parameters["metric_params"] = own_parameters(parameters["metric"], self.metric_params)
         return self._model(p=self.p, temperature=self.temperature, n_jobs=self.n_jobs, **parameters)
 
     def _folds(self, y: Array, groups: Any) -> list[tuple[Array, Array]]:
@@ -143,6 +147,9 @@ class KNeighborsCV(MultiOutputMixin, Estimator):
             )
         if "precomputed" in grid.metric:
             raise ValueError("Precomputed distances cannot be scaled. Use GridSearchCV for them.")
+        taken = {key for metric in grid.metric for key in own_parameters(metric, self.metric_params) or ()}
+        if unused := sorted(set(self.metric_params or ()) - taken):
+            raise ValueError(f"metric_params {unused} are not supported for any of the metrics.")
         for metric, rule in product(grid.metric, grid.weights):
             model = self._new_model(metric=metric, weights=rule)
             model._check_parameters()
