@@ -79,6 +79,12 @@ weights : "uniform", "distance", "softmax" or callable
     of distances to weights.
 y : array of shape (n_samples,) or (n_samples, n_outputs)
     The label or amount of each row of X.
+mask : array of shape (n_samples,) of bool, or None
+    Only rows that are True can be neighbours.
+groups, query_groups : arrays of labels, or None
+    A group for each row, and for each query. Without queries, `query_groups` defaults to `groups`.
+match : "same", "different" or None
+    With groups, whether a neighbour's group must be the query's, or must not be.
 return_distance : bool
     False returns the indices alone.
 sort_results : bool
