@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     *(
         "_types",
-        "_config _compat _bases _docs",
+        "_config _compat _bases _docs _elsewhere",
         "_progress",
         "_arrays",
         "_inputs",
@@ -28,7 +28,14 @@ LAYERS = [
         "_search",
         "_estimator",
     ),
-    *("_scalers _neighbors", "_selection _explore", "_io", "torch plot", "__init__", "__main__"),
+    *(
+        "_scalers _neighbors",
+        "_selection _explore",
+        "_io",
+        "torch plot preprocessing neighbors impute",
+        "__init__",
+        "__main__",
+    ),
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 SOURCES = sorted((ROOT / "gpuscale").rglob("*.py"))
@@ -38,9 +45,11 @@ OPTIONAL = {
     "h5py",
     "jax",
     "matplotlib",
+    "onnxruntime",
     "pandas",
     "polars",
     "pyarrow",
+    "skl2onnx",
     "torch",
     "zarr",
 }
@@ -121,6 +130,7 @@ def test_docstring_examples(path):
 PAGES = [
     page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()
 ]
+PAGES.remove(ROOT / "docs/recipes.md")  # tests/test_recipes.py runs it
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
