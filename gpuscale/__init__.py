@@ -3,9 +3,12 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from . import neighbors as neighbors
+from . import preprocessing as preprocessing
 from ._config import config_context, get_config, set_config
 from ._docs import complete_docstrings as _complete_docstrings
 from ._explore.describe import describe
+from ._io.conversion import from_sklearn, to_sklearn
 from ._io.files import load, save
 from ._kernels.dispatch import record_kernels
 from ._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
@@ -42,6 +45,7 @@ __all__ = [
     "StandardScaler",
     "config_context",
     "describe",
+    "from_sklearn",
     "get_config",
     "kneighbors_graph",
     "knn",
@@ -56,6 +60,7 @@ __all__ = [
     "save",
     "scale",
     "set_config",
+    "to_sklearn",
 ]
 
 _complete_docstrings(globals())

@@ -4,7 +4,7 @@ The CPU kernels extend Numba's compiler, and import what that takes themselves. 
 private members of its base where it is defined; tests/test_project.py lists those.
 """
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from sklearn.base import BaseEstimator
 from sklearn.neighbors._base import NeighborsBase as SklearnNeighbors
@@ -15,6 +15,7 @@ from sklearn.utils._set_output import _wrap_data_with_container as as_container
 
 __all__ = ["Interval", "SklearnNeighbors", "StrOptions", "as_container", "output_config", "rows_of"]
 
+Sklearn: TypeAlias = Any  # an estimator whose class is known only when the program runs
 OUTPUT_CHOICE = "_sklearn_output_config"  # the attribute that `set_output` writes
 
 
@@ -25,6 +26,11 @@ def validate_parameters(model: BaseEstimator) -> None:
 
 def fitted_rows(model: SklearnNeighbors) -> Any:
     return model._fit_X
+
+
+def fitted_targets(model: SklearnNeighbors) -> Any:
+    """A regressor's amounts, a classifier's positions in `classes_`, or None."""
+    return getattr(model, "_y", None)
 
 
 def chunk_example(dask_array: Any) -> Any:
