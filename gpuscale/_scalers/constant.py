@@ -6,17 +6,10 @@ import numpy as np
 
 from .._arrays.core import Array, namespace
 from .._inputs import integer_features
+from .._kernels.portable.running import is_constant as is_constant
 
-# 64 to 128 units in the last place of a float64. No two float32 values are this close.
-_NOISE = 2.0**-46
-# Two integers are that close only from 2**46 on. Quantiles lie between integers, so this leaves a margin.
+# Two integers pass for constant only from 2**46 on. Quantiles lie between integers, so this leaves a margin.
 _LARGE = 2.0**32
-
-
-def is_constant(low: Array, high: Array, rounded: Array | float) -> Array:
-    """Whether each range is empty or, where `rounded` is 1, no wider than rounding could make it."""
-    first, last = abs(low), abs(high)  # high - low could overflow
-    return ((low < 0) == (high < 0)) & (abs(last - first) <= _NOISE * rounded * np.maximum(first, last))
 
 
 def spare_integers(rounded: Array, low: Array, high: Array, X: Any, axis: int) -> Array:

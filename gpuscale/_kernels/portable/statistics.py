@@ -43,10 +43,19 @@ def _on_axis(vector: Array, axis: int, ndim: int) -> Array:
 
 @np.errstate(all="ignore")
 def _sums(values: Array, axis: int, weights: Array | None) -> Array:
+    if (
+        namespace(values) is np
+        and weights is None
+        and (sums := _sums_if_none_missing(values, axis)) is not None
+    ):
+        return sums
+    return evaluate(values, axis, weights)
+
+
+def evaluate(values: Array, axis: int, weights: Array | None = None) -> Array:
+    """The sums of one part, by steps that compilers can follow."""
     xp = namespace(values)
     over = tuple(each for each in range(values.ndim) if each != axis)
-    if xp is np and weights is None and (sums := _sums_if_none_missing(values, axis)) is not None:
-        return sums
     values = cast(values, "float64")
     present = values == values
     if weights is not None:
