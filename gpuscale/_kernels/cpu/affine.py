@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from ..._arrays.core import Array, dtype_name
-from ..._arrays.memory import spans
+from ..._arrays.memory import MIB, spans
 from ..contracts import Affine
 from . import threads
 from .elements import supported
@@ -16,6 +16,8 @@ from .pointers import Pointer, at
 from .simd import WIDTH, Lanes, load, load_some, maximum, minimum, splat, store, store_some
 
 _DIVIDE, _GAIN, _OFFSET, _CLIP = 1, 2, 4, 8
+# Each length of a short series has its own table. A map keeps this much of them, or else just the newest.
+_TABLE_BYTES = 4 * MIB
 
 
 def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) -> Array:
@@ -43,10 +45,12 @@ def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) 
 def _fill(mapping: Affine, view: Dense, out: Array) -> None:
     flat, _, features, inner = view
     run = inner if inner >= LONG_RUN else 0
-    key = ("cpu", features, 0 if run else inner)
-    if key not in mapping.copies:
-        mapping.copies[key] = _plan(mapping, features, 1 if run else inner)
-    table, steps, low, high = mapping.copies[key]
+    key, plans = (features, 1 if run else inner), mapping.copies.get("cpu", {})
+    if (plan := plans.get(key)) is None:
+        plan = _plan(mapping, *key)
+        has_room = sum(each[0].nbytes for each in (plan, *plans.values())) <= _TABLE_BYTES
+        mapping.copies["cpu"] = (plans if has_room else {}) | {key: plan}  # other threads read the old dict
+    table, steps, low, high = plan
 
     def map_span(span: slice) -> None:
         _map(flat, out, span.start, span.stop, table, run, features, steps, low, high, np.empty(4 * WIDTH))
@@ -62,13 +66,12 @@ def _plan(mapping: Affine, features: int, inner: int) -> tuple[Array, int, float
     terms = mapping.terms
     period = features * inner * (WIDTH // (features * inner) + 1)
     table = np.empty((4, period + WIDTH))
-    for row, term in zip(table, terms[:4], strict=True):
-        if term is not None:  # a row that is never read is never paged in
-            row[:] = np.resize(np.repeat(term, inner), row.size)
-    present = (*terms[1:4], terms.clip)
-    steps = sum(
-        step for step, term in zip((_DIVIDE, _GAIN, _OFFSET, _CLIP), present, strict=True) if term is not None
-    )
+    steps = 0 if terms.clip is None else _CLIP
+    for row, step in enumerate((0, _DIVIDE, _GAIN, _OFFSET)):
+        if (term := terms[row]) is not None:  # a row that is never read is never paged in
+            table[row, :period].reshape(-1, features, inner)[...] = np.asarray(term)[:, None]
+            table[row, period:] = table[row, :WIDTH]
+            steps |= step
     low, high = terms.clip or (0.0, 0.0)
     return table, steps, float(low), float(high)
 
