@@ -43,20 +43,28 @@ _PLAIN_LOW, _PLAIN_HIGH = 1e-100, 1e100
 
 
 def normalize(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> Array:
+    found = normalize_and_vouch(X, norm, axis, dtype, out)
+    return found if found is NotImplemented else found[0]
+
+
+def normalize_and_vouch(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> tuple[Array, bool]:
     if not supported(dtype_name(X.dtype), dtype):
         return NotImplemented
     kind = ("l1", "l2", "max").index(norm)
-    return map_dense(partial(_fill, kind, X.dtype == np.float64), X, axis, dtype, out)
+    finite: list[bool] = []  # for each job
+    return map_dense(partial(_fill, kind, X.dtype == np.float64, finite), X, axis, dtype, out), all(finite)
 
 
-def _fill(kind: int, rescale: bool, view: Dense, out: Array) -> None:
+def _fill(kind: int, rescale: bool, finite: list[bool], view: Dense, out: Array) -> None:
     flat, outer, features, inner = view
-    vectors = max(1, min(TASK, max(TASK // 8, flat.size // threads.count())) // features)
+    workers = threads.count() if flat.size > TASK // 8 else 1
+    # Rounded up, or the vectors left over would make a job of their own.
+    vectors = -(-min(TASK, max(TASK // 8, -(-flat.size // workers))) // features)
 
-    def scale(job: tuple[slice, slice]) -> None:
+    def scale(job: tuple[slice, slice]) -> bool:
         rows, within = job
         scratch = np.empty((_HALVINGS + 2) * _STRIP if inner > 1 else 2 * WIDTH)
-        _normalize(
+        return _normalize(
             flat,
             out,
             features,
@@ -72,9 +80,9 @@ def _fill(kind: int, rescale: bool, view: Dense, out: Array) -> None:
 
     across = min(
         max(_STRIP, vectors - vectors % _STRIP),
-        padded(-(-inner // threads.count())) if vectors < outer * inner else inner,
+        padded(-(-inner // workers)) if vectors < outer * inner else inner,
     )
-    threads.each(scale, list(product(spans(outer, vectors // inner), spans(inner, across))))
+    finite += threads.each(scale, list(product(spans(outer, vectors // inner), spans(inner, across))))
 
 
 @inlined
@@ -90,6 +98,12 @@ def _add(total: Lanes, values: Lanes, unit: Any, kind: int) -> Lanes:
 @inlined
 def _are_plain(totals: Lanes) -> bool:
     return at_most(splat(_PLAIN_LOW), totals) & at_most(totals, splat(_PLAIN_HIGH)) == 2**WIDTH - 1
+
+
+@inlined
+def _are_finite(totals: Lanes) -> bool:
+    """Whether no NaN or infinity went into these totals. Huge values also give False."""
+    return at_most(totals, splat(_PLAIN_HIGH)) == 2**WIDTH - 1
 
 
 @inlined
@@ -148,9 +162,9 @@ def _careful_total(x: Array, start: int, length: int, unit: float, kind: int) ->
 @routine
 def _scale_rows(
     x: Array, out: Array, length: int, first: int, last: int, kind: int, rescale: bool, held: Pointer
-) -> None:
+) -> bool:
     """Eight rows share one root and one division."""
-    units, totals = held, at(held, WIDTH)
+    units, totals, finite = held, at(held, WIDTH), True
     # Masked stores are slow, so a row's last vector runs into the next row if that is still to be written.
     writable = 0 if x.ctypes.data == out.ctypes.data else last * length
     for top in range(first, last, WIDTH):
@@ -165,6 +179,7 @@ def _scale_rows(
                 else _row_total(x, start, length, None, kind)
             )
         if not _are_plain(load(totals, 0)):
+            finite &= _are_finite(load(totals, 0))
             for row in range(count if rescale else 0):
                 units[row] = _careful_total(x, (top + row) * length, length, 1.0, _MAX)
             store(units, 0, _unit(load(units, 0)))
@@ -178,6 +193,7 @@ def _scale_rows(
             for index in range(start, stop, WIDTH):
                 values = load_up_to(x, index, room - index, 0.0)
                 _write(out, index, room - index, values * unit if x.itemsize == 8 else values, factor)
+    return finite
 
 
 @routine
@@ -224,13 +240,15 @@ def _scale_strip(
     kind: int,
     rescale: bool,
     scratch: Pointer,
-) -> None:
+) -> bool:
     units, totals = scratch, at(scratch, _STRIP)
     _strip_totals(x, start, length, stride, count, kind, None, totals)
-    plain = True
+    plain = finite = True
     for offset in range(0, count, WIDTH):
         store(units, offset, splat(1.0))
-        plain &= _are_plain(load_some(totals, offset, count - offset, 1.0))
+        found = load_some(totals, offset, count - offset, 1.0)
+        plain &= _are_plain(found)
+        finite &= _are_finite(found)
     if rescale and not plain:
         _strip_totals(x, start, length, stride, count, _MAX, units, totals)
         for offset in range(0, count, WIDTH):
@@ -247,6 +265,7 @@ def _scale_strip(
             values = load_up_to(x, index, count - offset, 0.0)
             values = values * load(units, offset) if x.itemsize == 8 else values
             _write(out, index, count - offset, values, load(totals, offset))
+    return finite
 
 
 @kernel
@@ -262,11 +281,13 @@ def _normalize(
     kind: int,
     rescale: bool,
     scratch: Array,
-) -> None:
+) -> bool:
+    """True if the values were all finite."""
     if inner == 1:
-        _scale_rows(x, out, features, top, bottom, kind, rescale, at(scratch, 0))
-        return
+        return _scale_rows(x, out, features, top, bottom, kind, rescale, at(scratch, 0))
+    finite = True
     for row in range(top, bottom):
         for position in range(first, last, _STRIP):
             start, count = row * features * inner + position, min(_STRIP, last - position)
-            _scale_strip(x, out, start, features, inner, count, kind, rescale, at(scratch, 0))
+            finite &= _scale_strip(x, out, start, features, inner, count, kind, rescale, at(scratch, 0))
+    return finite

@@ -23,6 +23,11 @@ def normalize(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> 
     return map_tiles(lambda tile: formula(tile, norm, axis, dtype), X, axis, dtype, out, bytes_each=48)
 
 
+def normalize_and_vouch(X: Array, norm: str, axis: int, dtype: str, out: Array | None) -> tuple[Array, bool]:
+    """`normalize` of a NumPy array, and True if it showed on the way that X is finite. This one cannot."""
+    return normalize(X, norm, axis, dtype, out), False
+
+
 def _evaluate_plainly(X: Array, norm: str, axis: int, dtype: str) -> Array:
     """`evaluate` in place, and without its guards where the norms show that no row needs them."""
     values = X.astype(np.float64)
