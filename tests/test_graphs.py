@@ -29,6 +29,7 @@ def test_every_form_of_rows(name, size, mode, include_self):
     settings = {"mode": mode, "include_self": include_self, "p": 1}
     wanted = getattr(neighbors, name)(X, size, **settings)
     models = [each.NearestNeighbors(p=1.0).fit(X) for each in (gs, neighbors)]
+    models.append(gs.NearestNeighbors(p=1).fit(X[:20]).add(X[20:]))
     for rows in (X, X.tolist(), scipy.sparse.csc_array(X), *models, pd.DataFrame(X, columns=list("abc"))):
         assert_same_graph(getattr(gs, name)(rows, size, **settings), wanted)
 

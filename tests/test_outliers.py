@@ -97,3 +97,12 @@ def test_refusals_leave_the_model_as_it_was():
     with pytest.raises(TypeError, match="negative_outlier_factor_"):
         model.score_samples(None)
     assert_array_equal(model.score_samples(NEW), before)
+
+
+def test_rows_cannot_be_added_since_every_score_would_change():
+    grown = gs.NearestNeighbors().fit(X[:50]).add(X[50:])
+    model = gs.LocalOutlierFactor().fit(grown)
+    assert_array_equal(
+        model.negative_outlier_factor_, gs.LocalOutlierFactor().fit(X).negative_outlier_factor_
+    )
+    assert not hasattr(model, "add")
