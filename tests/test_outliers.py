@@ -106,3 +106,14 @@ def test_rows_cannot_be_added_since_every_score_would_change():
         model.negative_outlier_factor_, gs.LocalOutlierFactor().fit(X).negative_outlier_factor_
     )
     assert not hasattr(model, "add")
+
+
+def test_gaps():
+    rows = X.copy()
+    rows[::7, 0] = np.nan
+    ours, theirs = (each.LocalOutlierFactor(metric="nan_euclidean", novelty=True) for each in (gs, neighbors))
+    assert_allclose(ours.fit(rows).negative_outlier_factor_, theirs.fit(rows).negative_outlier_factor_)
+    rows[3] = np.nan
+    for call in (ours.predict, ours.fit):
+        with pytest.raises(ValueError, match="Row 3 has a finite distance to fewer"):
+            call(rows)

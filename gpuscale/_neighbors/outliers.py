@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, overload
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from .._arrays.core import Array
+from .._arrays.core import Array, namespace
 from .._arrays.memory import HOST, budget, join, spans
 from .._arrays.transfer import to_host
 from .._arrays.workspace import Workspace
@@ -37,6 +37,17 @@ _SCRATCH_BYTES = 48  # for each pair, in a formula
 _PAIRS_IN_CACHE = 2**16
 
 
+def _check_radii(radii: Array, first_row: int = 0) -> None:
+    """A row with too many gaps has no distance to the others, and would pass for an ordinary one."""
+    xp = namespace(radii)
+    if not xp.all(xp.isfinite(radii)):
+        row = first_row + int(np.isfinite(to_host(radii)).argmin())
+        raise ValueError(
+            f"Row {row} has a finite distance to fewer than n_neighbors rows, so it cannot be scored. "
+            "Drop it, or fill its gaps."
+        )
+
+
 def _lists_on_host(batch: Batch) -> list[Array]:
     return [to_host(batch.found.distances), to_host(batch.found.rows)]
 
@@ -55,6 +66,7 @@ def _from_lists(distances: Array, rows: Array, formula: Formula, *tables: Array)
 @np.errstate(over="ignore")
 def _judge(output: Output, slack: float, offset: float, dtype: str | None, batch: Batch) -> list[Array]:
     space, distances, (radii, densities) = batch.space, batch.found.distances, batch.entries
+    _check_radii(distances[:, -1], batch.first)
     scores = -density.mean_density(distances, densities) * (density.mean_reach(distances, radii) + slack)
     if output == "label":
         return [space.export(density.labels(scores, offset))]
@@ -180,6 +192,7 @@ class LocalOutlierFactor(KNeighborsQueries, neighbors.LocalOutlierFactor):
         with limit_threads(self.n_jobs):
             for_each_row = self._evaluator(request)
             radii = for_each_row(density.radius)
+            _check_radii(radii)
             self._slack = density.slack(radii)
             reaches = for_each_row(density.mean_reach, radii) + self._slack
             densities = 1 / reaches
