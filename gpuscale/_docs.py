@@ -125,6 +125,12 @@ axes : array of Axes
 _TORCH = """
 X : Tensor
     It may be on any device, and may need gradients.
+num_features : int
+    The length of the axis of the features.
+feature_axis : int
+    The axis of the features. All the others hold samples.
+dtype : float dtype or None
+    The dtype of the scaled data. None keeps a float input's own.
 result : Tensor of the shape of X
     On the device of X.
 """
