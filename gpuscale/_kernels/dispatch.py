@@ -26,6 +26,8 @@ _FILES = {
     "column_sums": "statistics",
     "affine": "affine",
     "normalize": "norms",
+    "normalize_and_vouch": "norms",  # for NumPy alone
+    "absorb": "running",
     "order_statistics": "selection",
     "distances": "distances",
     "screen": "screen",

@@ -26,6 +26,7 @@ COSTS = {
     "column_sums": Cost(4e8, 1.2),
     "affine": Cost(7e8, 0.6),
     "normalize": Cost(3e8, 2.2),
+    "absorb": Cost(2e7, 1.0),  # in features
     "order_statistics": Cost(3e8, 0.3),
     "distances": Cost(6e8, 2.8),
     "screen": Cost(2.5e10, 8.0),

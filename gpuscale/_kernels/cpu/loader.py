@@ -28,8 +28,8 @@ Variant: TypeAlias = tuple[str, tuple[Any, ...]]
 
 def variant_of(primitive: str, X: Array, arguments: tuple[Any, ...]) -> Variant:
     """The second part is what the primitive's question in `selfcheck` takes."""
-    if primitive in ("affine", "normalize"):
-        return primitive, (X.dtype, arguments[2])  # and the dtype of the result
+    if primitive in ("affine", "normalize", "normalize_and_vouch"):
+        return primitive.partition("_")[0], (X.dtype, arguments[2])  # and the dtype of the result
     if primitive == "column_sums":
         return primitive, (X.dtype, arguments[1] is not None)  # and whether there are weights
     if primitive in SCALING_PASSES:

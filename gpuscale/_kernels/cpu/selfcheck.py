@@ -18,9 +18,10 @@ from ..metrics import Metric
 from ..portable import affine as portable_affine
 from ..portable import distances as portable_distances
 from ..portable import norms as portable_norms
+from ..portable import running as portable_running
 from ..portable import selection as portable_selection
 from ..portable import sparse as portable_sparse
-from . import affine, distances, elements, norms, screen, selection, sparse, statistics
+from . import affine, distances, elements, norms, running, screen, selection, sparse, statistics
 from .layout import LONG_RUN
 from .rows import FORMULAS
 from .sparse import scaling as sparse_scaling
@@ -83,6 +84,14 @@ def _normalize(dtype: np.dtype[Any], result: str) -> Answers:
         for norm in ("l1", "l2", "max"):
             question = (X, norm, 1, result, None)
             yield _close(norms.normalize(*question), portable_norms.normalize(*question))
+
+
+def _absorb() -> Answers:
+    rule = portable_running.Rule(portable_running.AT_MEAN, portable_running.BY_DEVIATION)
+    (sums, found), (_, expected) = portable_running.example(), portable_running.example()
+    running.absorb(sums, 9, 1.0, rule, found)
+    portable_running.absorb(sums, 9, 1.0, rule, expected)
+    yield all(np.allclose(*pair, 1e-12, 1e-15) for pair in zip(found, expected, strict=True))
 
 
 def _order_statistics(dtype: np.dtype[Any]) -> Answers:
@@ -168,6 +177,7 @@ _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "column_sums": _column_sums,
     "affine": _affine,
     "normalize": _normalize,
+    "absorb": _absorb,
     "order_statistics": _order_statistics,
     "distances": _distances,
     "screen": _screen,
