@@ -21,6 +21,7 @@ from gpuscale._kernels.cuda import (
     launcher,
     norms,
     ranking,
+    running,
     selection,
     selfcheck,
     statistics,
@@ -31,6 +32,7 @@ from gpuscale._kernels.cuda.difference import DifferenceBounder
 from gpuscale._kernels.cuda.product import ProductBounder
 from gpuscale._kernels.cuda.rows import Rows
 from gpuscale._kernels.metrics import Metric, Minkowski
+from gpuscale._kernels.portable.running import Rule, Running
 from tests.backends import is_emulated
 from tests.cuda import emulator
 
@@ -112,7 +114,8 @@ def scale(X, dtype, every_step=True):
     terms = Terms(unit, unit, unit, unit, clip=(0.0, 1.0)) if every_step else Terms(unit, gain=unit)
     affine.affine(X, Affine(terms), 1, dtype, None)
     norms.normalize(X, "l2", 1, dtype, None)
-    statistics.column_sums(X, 1, None)
+    sums = statistics.column_sums(X, 1, None)
+    running.absorb(sums, len(X), 1.0, Rule(1, 1), Running._make([ones((8, X.shape[1]))] * 5))
     selection.order_statistics(X, 1, np.zeros((X.shape[1], 6), int))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from ..._arrays.core import Array
+from ..._arrays.core import Array, is_cupy
 from ..contracts import Affine, Terms
 from ..portable import affine as portable
 from . import launcher, selfcheck, tiles
@@ -56,6 +56,8 @@ def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) 
 def _table(mapping: Affine, X: Array) -> Array:
     """Shift, divisor, gain and offset side by side, for each feature or for all, on the device of X."""
     device = launcher.device_of(X)
+    if device not in mapping.copies and is_cupy(shift := mapping.terms.shift):  # a layer's, for one call
+        return device.xp.stack([shift if term is None else term for term in mapping.terms[:4]], axis=1)
     if device not in mapping.copies:
         if device.is_capturing():
             raise RuntimeError("Make this call once before the CUDA graph capture, to upload the fit.")
