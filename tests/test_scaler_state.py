@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -149,3 +150,92 @@ def test_a_refit_during_a_transform_gives_the_old_answer_or_the_new(make):
             assert "same order" in str(error)
             outcomes.add("new")
     assert outcomes == {"old", "new"}
+
+
+FRAME = {"a": [0.0, 4.0, 9.0], "b": [1.0, np.nan, 3.0], "c": [2.0, 10.0, -1.0]}
+
+
+@pytest.mark.parametrize("make", [gs.StandardScaler, gs.MinMaxScaler, gs.MaxAbsScaler, gs.RobustScaler])
+def test_a_selection_is_the_fit_on_those_features(make, tmp_path):
+    frame = pd.DataFrame(FRAME)
+    scaler, part = make().fit(frame), frame[["c", "a"]]
+    for features in (["c", "a"], [-1, 0], np.array([2, 0]), part.columns, slice(None, None, -2)):
+        chosen, expected = scaler.select(features), make().fit(part)
+        assert_array_equal(chosen.transform(part), expected.transform(part))
+        assert_array_equal(getattr(chosen, "n_samples_seen_", 3), 3, strict=True)
+    gs.save(chosen, tmp_path / "chosen")
+    chosen = gs.load(tmp_path / "chosen")
+    if hasattr(chosen, "partial_fit"):
+        assert_array_equal(chosen.partial_fit(part * 3).scale_, expected.partial_fit(part * 3).scale_)
+    forecast = scaler.transform(frame)[:, 2]
+    for features in ("c", 2, [False, False, True]):
+        np.testing.assert_allclose(scaler.select(features).inverse_transform(forecast), FRAME["c"])
+    assert scaler.n_features_in_ == 3
+
+
+def test_a_selection_of_constants():
+    assert gs.MinMaxScaler.from_range(0, 4).select([7, 2]).transform([[1, 2]]).tolist() == [[0.25, 0.5]]
+    assert gs.StandardScaler.from_stats([1, 2], 2).select(1).transform([4]).tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        *(("d", "No features are named 'd'"), (3, "out of range"), ([], "at least one")),
+        *(([True, False], "mask has 2 entries"), (1.0, "not by 1.0"), ([True, 1], "not by True")),
+    ],
+)
+def test_a_bad_selection_is_refused(features, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        gs.StandardScaler().fit(pd.DataFrame(FRAME)).select(features)
+
+
+def test_what_has_no_selection():
+    for scaler, message in [
+        (gs.StandardScaler(), "not fitted"),
+        (gs.StandardScaler().fit(X), "without feature names"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            scaler.select("a")
+    with pytest.raises(TypeError, match="norm of all the features"):
+        gs.Normalizer().fit(X).select(0)
+
+
+def test_fit_batches_takes_a_key():
+    batches = [{"rows": row[None], "label": 0} for row in X]
+    for given, key in [(batches, "rows"), (batches, lambda batch: batch["rows"]), ([(0, X)], 1)]:
+        assert gs.StandardScaler().fit_batches(given, key=key).mean_.tolist() == [2, 3, 6]
+    for key in (None, "row"):
+        with pytest.raises(ValueError, match=r"keys \['rows', 'label'\]"):
+            gs.StandardScaler().fit_batches(batches, key=key)
+
+
+def test_series_of_many_lengths_leave_little_behind():
+    scaler = gs.StandardScaler.from_stats(np.arange(2000), 2, feature_axis=1)
+    with gs.config_context(kernels="tuned"):
+        scaler.transform(np.zeros((1, 2000, 1)))
+        tracemalloc.start()
+        try:
+            for length in (*range(2, 64), 2):
+                assert (scaler.transform(np.zeros((1, 2000, length))).T[..., 0] == -np.arange(2000) / 2).all()
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+    assert held < 5 * 2**20  # a table for each length would take 123 MiB
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("norm", ["l1", "l2", "max"])
+def test_a_normalizers_fit_transform_makes_one_pass_and_still_refuses_infinity(norm, order):
+    rows, scaler = np.array(np.arange(-30.0, 30).reshape(20, 3), order=order), gs.Normalizer(norm)
+    rows[4] = 0
+    with gs.config_context(kernels="tuned"):
+        with gs.record_kernels() as ran:
+            scaled = scaler.fit_transform(rows)
+        assert ran == [("normalize_and_vouch", "cpu")] and scaler.n_features_in_ == 3
+        assert_array_equal(scaled, gs.normalize(rows, norm))
+        rows[17, :2] = np.nan, -np.inf
+        for each in (scaler, gs.Normalizer(norm, copy=False)):
+            with pytest.raises(ValueError, match=r"infinity.* column 1"):
+                each.fit_transform(rows[:, :2].copy(order) if each.copy else rows)
+    assert scaler.n_features_in_ == 3 and rows[0, 0] == -30

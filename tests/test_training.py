@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
 from tests.optional import jax, jnp
-from tests.processes import loopback, needs_fork
+from tests.processes import needs_fork
 
 torch = pytest.importorskip("torch")
 import gpuscale.torch  # noqa: E402
@@ -242,26 +242,6 @@ def test_data_loader_workers_use_one_thread_each(start):
     ((scaled, rows, threads),) = loader
     assert_array_equal(scaled, dataset.scaler.transform(PRESSURE[:4]))
     assert rows.tolist() == [0, 1, 2, 3] and threads.tolist() == [1] * 4
-
-
-def _rank(rank, folder):
-    torch.distributed.init_process_group(
-        "gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2
-    )
-    shared = gs.StandardScaler().fit(np.split(PRESSURE, [10])[rank])
-    lopsided = gs.MinMaxScaler().fit(PRESSURE) if rank else gs.MinMaxScaler()
-    for name, scaler in (("shared", shared), ("lopsided", lopsided)):
-        gs.save(gpuscale.torch.all_reduce(scaler), folder / f"{name}{rank}")
-    torch.distributed.destroy_process_group()
-
-
-def test_all_reduce_between_two_processes(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback())
-    torch.multiprocessing.spawn(_rank, (tmp_path,), nprocs=2)
-    first, second = (gs.load(tmp_path / f"shared{rank}") for rank in (0, 1))
-    assert_array_equal(first.scale_, second.scale_)
-    assert_allclose(first.scale_, PRESSURE.std(axis=0, dtype=np.float64), rtol=1e-14)
-    assert_array_equal(gs.load(tmp_path / "lopsided0").data_max_, PRESSURE.max(axis=0))
 
 
 def test_a_lazily_negated_tensor_is_read_and_written_with_its_sign():

@@ -1,15 +1,17 @@
 """From a scaler's centre and spread to the steps that apply and undo it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays.core import Array, cast, held_as, is_torch, namespace
+from .._arrays.core import FLOATS, Array, cast, dtype_name, held_as, is_torch, namespace
 from .._arrays.memory import size
 from .._kernels import dispatch
 from .._kernels.contracts import Affine, Terms
 from .._kernels.portable import affine, norms
+from .traced import Columns
 
 _ROOMY = 2.0**960  # x - centre cannot overflow while the centre is below this
 
@@ -32,6 +34,8 @@ class Recipe(NamedTuple):
     def terms(self, inverse: bool) -> Terms:
         """The steps, chosen without looking at the values, so that a compiler can follow."""
         low, high = self.target
+        if (low, high) == (0, 1) and not inverse:
+            return Terms(self.centre, self.spread, clip=self.clip)
         ones = namespace(self.centre).ones_like(self.centre)
         width = None if high - low == 1 else ones * target_width(low, high)
         if inverse:
@@ -42,7 +46,7 @@ class Recipe(NamedTuple):
     def prepare(self, inverse: bool, dtype: str) -> Affine:
         """The steps, made safe from overflow and as cheap as the output's dtype allows."""
         crowded = (abs(self.centre) > _ROOMY) | np.isinf(self.spread)
-        if crowded.any():
+        if np.count_nonzero(crowded):  # quicker than `any`, and a running layer comes here for each batch
             shrink = np.where(crowded, 0.5, 1.0)
             spread = self.spread * shrink
             if self.half_spread is not None:
@@ -53,7 +57,7 @@ class Recipe(NamedTuple):
         # A narrower dtype rounds away the reciprocal's error, unless an offset cancels leading digits.
         if dtype != "float64" and not inverse and terms.offset is None:
             gain = (1.0 if terms.gain is None else terms.gain) / self.spread
-            if not ((abs(gain) > 1e300) | (abs(gain) < 1e-300)).any():
+            if not np.count_nonzero((abs(gain) > 1e300) | (abs(gain) < 1e-300)):
                 terms = terms._replace(divisor=None, gain=gain)
         return Affine(terms)
 
@@ -72,14 +76,34 @@ def apply_norm(X: Array, axis: int, dtype: str, out: Array | None, norm: str) ->
     return dispatch.run("normalize", X, norm, axis, dtype, out, work=size(X))
 
 
+def apply_norm_and_vouch(X: Array, axis: int, dtype: str, norm: str) -> tuple[Array, bool]:
+    """`apply_norm` for NumPy, and True if the kernel saw on its way that X is finite."""
+    return dispatch.run("normalize_and_vouch", X, norm, axis, dtype, None, work=size(X))
+
+
 def trace_affine(X: Array, axis: int, dtype: str, terms: Terms) -> Array:
     """`apply_affine` for an array that autograd or a compiler follows."""
 
     def formula(values: Array) -> Array:
         xp = namespace(values)
-        where = {"device": values.device} if is_torch(values) else {}
-        moved = [None if term is None else xp.asarray(term, **where) for term in terms[:-1]]
+        place = partial(xp.as_tensor, device=values.device) if is_torch(values) else xp.asarray
+        moved = [None if term is None else place(term) for term in terms[:-1]]
         return affine.evaluate(values, Terms(*moved, terms.clip), axis)  # type: ignore[call-arg]
+
+    return _in_float64(formula, X, dtype)
+
+
+def trace_fitted(X: Array, axis: int, dtype: str, fit: Callable[[Columns], Recipe]) -> Array:
+    """Scales X by its own statistics, and lets its gradient pass through them. NaN gets none."""
+    if dtype_name(X.dtype).startswith("complex"):
+        raise ValueError("Complex data not supported.")
+
+    def formula(values: Array) -> Array:
+        xp = namespace(values)
+        columns = Columns(values, axis, float(dtype_name(X.dtype) in FLOATS))
+        terms = fit(columns).terms(False)._replace(before=columns.unit)
+        present = values == values  # one NaN would reach all of its feature's gradients
+        return xp.where(present, affine.evaluate(xp.where(present, values, 0), terms, axis), xp.nan)
 
     return _in_float64(formula, X, dtype)
 

@@ -1,23 +1,30 @@
 """Scalers that subtract a centre and divide by a spread."""
 
-from collections.abc import Iterable, Sized
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 
-from .._arrays.core import Array, is_array
+from .._arrays.core import Array, is_array, is_torch
 from .._data import Storage, read_data
 from .._estimator import Saved, expect
 from .._inputs import is_frame, read_host
+from .._kernels.portable.running import Rule
 from .._ops import moments
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
+from .._ops.traced import Columns
 from .._progress import Progress
+from .._types import Host
+from .base import Settings, Tables
 from .fixed import FixedMap
 from .prepared import PreparedScaler
+from .tensors import AffineMap, TensorMap
 
 _VECTORS = frozenset(("mean_", "var_", "scale_", "center_", "data_min_", "data_max_", "max_abs_"))
+NO_CLIP = (-math.inf, math.inf)
 
 
 def read_constants(**named: Any) -> list[Array]:
@@ -33,13 +40,42 @@ def read_constants(**named: Any) -> list[Array]:
 
 class AffineScaler(PreparedScaler):
     _array_attributes = _VECTORS
+    _feature_attributes = (*_VECTORS, "_half_scale")
+    _maps_on_device = True
 
     def _recipe(self) -> Recipe:
         raise NotImplementedError
 
+    def _recipe_of(self, columns: Columns) -> Recipe:
+        """`_learn` and then `_recipe`, for an array that autograd or a compiler follows."""
+        raise NotImplementedError
+
+    def _layer_state(self) -> tuple[Tables, Settings]:
+        centre, spread, target, clip, _ = self._vectors()
+        if np.isinf(spread).any():
+            raise ValueError("A feature's range is beyond float64, so it cannot be held in a buffer.")
+        return {"centre": centre, "spread": spread}, {"target": target, "clip": clip or NO_CLIP}
+
+    @classmethod
+    def _from_layer(
+        cls, tables: Tables, settings: Settings, width: int | None, feature_axis: int, dtype: str | None
+    ) -> AffineMap:
+        centre, spread, (low, high), clip = (
+            tables["centre"],
+            tables["spread"],
+            settings["target"],
+            settings["clip"],
+        )
+        shapes = tuple(centre.shape), tuple(spread.shape)
+        if shapes[0] != shapes[1] or shapes[0] not in ((1,), (width,)):
+            raise ValueError(f"centre and spread have shapes {shapes}, but the layer's width is {width}.")
+        recipe = Recipe(centre, spread, (low, high), None if clip == NO_CLIP else (clip[0], clip[1]))
+        kind = TensorMap if is_torch(centre) else AffineMap
+        return kind("ScalerModule", recipe, width, feature_axis, dtype, True)
+
     def _fix(self) -> FixedMap:
         recipe = self._vectors()
-        fixed = FixedMap(self._title, recipe, self._width(recipe), self.feature_axis, self.dtype, self.copy)
+        fixed = AffineMap(self._title, recipe, self._width(recipe), self.feature_axis, self.dtype, self.copy)
         fixed.refusal = self._sparse_refusal()
         return fixed
 
@@ -90,6 +126,20 @@ class IncrementalScaler(AffineScaler):
         """Sets the fitted attributes."""
         raise NotImplementedError
 
+    def _rule(self) -> Rule:
+        """What `_publish` and `_recipe` take for the centre and the spread, for where the host cannot."""
+        raise NotImplementedError
+
+    def _recipe_of(self, columns: Columns) -> Recipe:
+        return Recipe(*columns.centre_and_spread(self._rule()))
+
+    def _keep_features(self, positions: Host) -> None:
+        super()._keep_features(positions)
+        if "_moments" in self.__dict__:
+            self._moments = Moments(self._moments.samples, *(each[positions] for each in self._moments[1:]))
+        if np.ndim(seen := getattr(self, "n_samples_seen_", 0)) and np.ptp(seen) == 0:
+            self.n_samples_seen_ = np.ravel(seen)[0]
+
     def _adopt(self, moments: Moments) -> Self:
         self._moments = moments
         self._publish(moments)
@@ -137,19 +187,20 @@ class IncrementalScaler(AffineScaler):
         """Add X to what has been fitted so far."""
         return self._fit(X, None, resume=True)
 
-    def fit_batches(self, batches: Iterable[Any]) -> Self:
+    def fit_batches(self, batches: Iterable[Any], *, key: Hashable | Callable[[Any], Any] = None) -> Self:
         """Fit afresh on data that comes in parts. If a batch is refused, the scaler stays as it was.
 
         Parameters
         ----------
         batches : iterable
             A DataLoader, or any iterable of arrays or of tuples that start with the array.
+        key : key, position, function or None
+            Where each batch has its array: `batch[key]`, or `key(batch)`. Batches that are dicts need it.
         """
         fresh = type(self)(**self.get_params())
         with Progress(_length(batches), "batches") as progress:
             for batch in batches:
-                labelled = isinstance(batch, tuple | list) and batch and len(_shape(batch[0])) > 1
-                X = batch[0] if labelled else batch
+                X = _array_in(batch, key)
                 if 0 not in _shape(X):
                     fresh.partial_fit(X)
                 progress.advance(1)
@@ -190,6 +241,17 @@ class IncrementalScaler(AffineScaler):
                 f"The scalers' feature names differ, or are in another order: {names[0]}, {names[1]}."
             )
         return deepcopy(both[0])._adopt(moments.merge(parts))
+
+
+def _array_in(batch: Any, key: Hashable | Callable[[Any], Any]) -> Any:
+    if callable(key):
+        return key(batch)
+    if isinstance(batch, Mapping) and key not in batch:
+        raise ValueError(f"A batch has the keys {list(batch)}. Pass one of them as key=, not {key!r}.")
+    if key is not None:
+        return batch[key]
+    labelled = isinstance(batch, tuple | list) and batch and len(_shape(batch[0])) > 1
+    return batch[0] if labelled else batch
 
 
 def _shape(X: Any) -> tuple[int, ...]:

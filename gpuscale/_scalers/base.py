@@ -1,13 +1,24 @@
 """What all scalers share: reading input, and choosing the output's dtype and place."""
 
 from collections.abc import Callable
+from copy import deepcopy
+from inspect import unwrap
 from numbers import Integral
 from operator import is_
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, Self, TypeAlias, overload
 
 import numpy as np
 
-from .._arrays.core import FLOATS, Array, dtype_in, dtype_name, held_as, is_traced, namespace
+from .._arrays.core import (
+    FLOATS,
+    Array,
+    dtype_in,
+    dtype_name,
+    held_as,
+    is_traced,
+    namespace,
+    torch_is_compiling,
+)
 from .._bases import OneToOneFeatureMixin, TransformerMixin
 from .._compat import as_container, output_config, validate_parameters
 from .._data import Dense, Step, Storage, on_host, read_data, storage_of
@@ -17,14 +28,19 @@ from .._ops import summaries
 from .._ops.moments import Moments
 from .._types import Host, Kind, Like, T
 from .constant import spare_integers
+from .features import Features, positions_of
 
 Refusal = tuple[type[Exception], str]  # in scikit-learn's words, which its users' tests look for
+# A map as a torch layer holds it. Tables are float64 arrays. Settings choose which steps run.
+Tables: TypeAlias = dict[str, Array]
+Settings: TypeAlias = dict[str, tuple[float, ...]]
 # For each class, the parameters that scikit-learn last accepted. It takes as long over them as a small fit.
 _accepted: dict[type, list[object]] = {}
+_plain_fit_transform = unwrap(TransformerMixin.fit_transform)  # `transform` has seen to set_output
 
 
 class _Transform:
-    """A class apart, because scikit-learn would wrap the method in code that torch.compile cannot enter."""
+    """A class apart, because scikit-learn would wrap these in code that takes no traced array."""
 
     _map: Callable[..., Array]
     _as_frame: Callable[..., Any]
@@ -48,9 +64,34 @@ class _Transform:
         result
         """
         scaled = self._map(X, False, copy, out)
-        if out is not None or (type(X) is not np.ndarray and is_traced(X)):
+        return self._as_chosen(scaled, X) if out is None else scaled
+
+    @overload
+    def fit_transform(self, X: Like[Kind], y: object = None, **fit_params: Any) -> Kind: ...
+    @overload
+    def fit_transform(self, X: Any, y: object = None, **fit_params: Any) -> Host: ...
+    def fit_transform(self, X: Any, y: object = None, **fit_params: Any) -> Array:
+        """Fit on X, and scale it. A gradient takes the fit as constant.
+
+        Parameters
+        ----------
+        **fit_params
+            Passed to `fit`.
+
+        Returns
+        -------
+        result
+        """
+        return self._fit_transform(X, y, **fit_params)
+
+    def _fit_transform(self, X: Any, y: object, **fit_params: Any) -> Array:
+        return _plain_fit_transform(self, X, y, **fit_params)
+
+    def _as_chosen(self, scaled: Array, X: Any) -> Any:
+        """In the container that `set_output` chose. A frame could carry no gradient."""
+        if type(X) is not np.ndarray and torch_is_compiling():
             return scaled
-        if output_config("transform", self)["dense"] == "default":
+        if output_config("transform", self)["dense"] == "default" or is_traced(X):
             return scaled
         return self._as_frame(scaled, X)
 
@@ -65,6 +106,8 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         "feature_axis": [Integral],
         "dtype": "no_validation",
     }
+    _feature_attributes: ClassVar[tuple[str, ...]] = ()  # the last axis of each, unless None, is the features
+    _maps_on_device: ClassVar[bool] = False  # whether `_from_layer` may get tensors when nothing is traced
 
     def _step(self, inverse: bool, dtype: str) -> Step:
         raise NotImplementedError
@@ -76,6 +119,44 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _expected_width(self) -> int | None:
         """The number of features, or None if any will do. Raises if the scaler must be fitted first."""
         raise NotImplementedError
+
+    def _layer_state(self) -> tuple[Tables, Settings]:
+        """The whole map, for a layer's buffers."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_layer(
+        cls, tables: Tables, settings: Settings, width: int | None, feature_axis: int, dtype: str | None
+    ) -> "Scaler":
+        """What runs that map. For traced input the tables are tensors, whose values must not be read."""
+        raise NotImplementedError
+
+    def select(self, features: Features) -> Self:
+        """The scaler of some of the features, as if it had been fitted on them alone.
+
+        Parameters
+        ----------
+        features : position, name, sequence of those, slice or boolean mask
+            The features to keep, in the order given. A scaler of one feature also takes a vector.
+
+        Returns
+        -------
+        scaler
+            A new one, which shares nothing with this one.
+        """
+        chosen = deepcopy(self._snapshot())
+        names = getattr(chosen, "feature_names_in_", None)
+        chosen._keep_features(positions_of(features, chosen._expected_width(), names))
+        return chosen
+
+    def _keep_features(self, positions: Host) -> None:
+        for name in (*self._feature_attributes, "feature_names_in_", "n_samples_seen_"):
+            held = self.__dict__.get(name)
+            if isinstance(held, np.ndarray) and held.ndim:  # one value may stand for all the features
+                setattr(self, name, held.take(positions % held.shape[-1], axis=-1))
+        if self._other_labels:
+            self._other_labels = [self._other_labels[position] for position in positions]
+        self.n_features_in_ = len(positions)
 
     def _check_parameters(self) -> None:
         values, accepted = (

@@ -44,7 +44,7 @@ class FixedMap(Scaler):
     def _map(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
         """A plain array of a kind that has passed the checks skips them: they take as long as scaling it."""
         if not (out is None and copy is None and (type(X) is np.ndarray or is_cupy(X))):
-            return super()._map(X, inverse, copy, out)
+            return self._map_other(X, inverse, copy, out)
         route = self._routes.get(kind := (type(X), X.dtype, X.shape[1:], inverse))
         if route is not None and X.size and _config.current().offload is None:
             return map_array(*route, X)
@@ -60,6 +60,9 @@ class FixedMap(Scaler):
             dtype = dtype_name(scaled.dtype)
             self._routes[kind] = self._step(inverse, dtype), 1, dtype
         return scaled
+
+    def _map_other(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
+        return super()._map(X, inverse, copy, out)
 
     def _mapping(self, inverse: bool, dtype: str) -> Affine:
         key = (inverse, dtype)

@@ -2,10 +2,13 @@
 
 from typing import Any, Literal, TypedDict, Unpack, overload
 
-from .._arrays.core import Array, is_traced
+import numpy as np
+
+from .._arrays.core import Array, is_traced, torch_is_compiling
 from .._data import Dense, Storage, read_data
-from .._inputs import wrong_dimensions
+from .._inputs import check_not_empty, wrong_dimensions
 from .._ops import summaries
+from .._ops.scaling import trace_fitted
 from .._types import Host, Kind, Like, Norm, keeps_kind
 from .affine import AffineScaler
 from .maxabs import MaxAbsScaler
@@ -13,6 +16,7 @@ from .minmax import MinMaxScaler
 from .normalizer import Normalizer
 from .robust import RobustScaler
 from .standard import StandardScaler
+from .tensors import is_plain
 
 
 def _feature_axis(data: Storage, axis: int, feature_axis: int | None, of_matrix: int) -> int:
@@ -27,15 +31,29 @@ def _feature_axis(data: Storage, axis: int, feature_axis: int | None, of_matrix:
 
 
 def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) -> Array:
-    data = scaler._read(X)
+    traced = type(X) is not np.ndarray and is_traced(X)
+    data = Dense(X) if traced else scaler._read(X)
     is_vector = len(data.shape) == 1 and axis == 0
     if is_vector:
         data, feature_axis = data.as_matrix((slice(None), None)), None
     scaler.feature_axis = _feature_axis(data, axis, feature_axis, 1 - axis)
-    scaler._check_parameters()
-    scaler._learn(X, data)
-    scaled = scaler._fix()._map(data.held, False, None, None)
+    if not torch_is_compiling():  # which cannot follow the check
+        scaler._check_parameters()
+    if traced:
+        scaled = _scale_traced(scaler, data)
+    else:
+        scaler._learn(X, data)
+        scaled = scaler._fix()._map(data.held, False, None, None)
     return scaled[:, 0] if is_vector else scaled
+
+
+def _scale_traced(scaler: AffineScaler, data: Storage) -> Array:
+    """With its true gradient: that of a constant fit would be another function's."""
+    X, axis = data.held, scaler._axis(data)
+    check_not_empty(data, axis, scaler._title)
+    if is_plain(X):  # its values can be seen, so infinity is refused as usual
+        scaler._measure(X, scaler._read(X.detach()))
+    return trace_fitted(X, axis, scaler._output_dtype(data, False, None), scaler._recipe_of)
 
 
 @keeps_kind

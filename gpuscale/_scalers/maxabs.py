@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .._bases import preprocessing
+from .._kernels.portable.running import AT_ZERO, BY_MAGNITUDE, Rule
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .._types import Statistic
@@ -49,6 +50,9 @@ class MaxAbsScaler(IncrementalScaler, preprocessing.MaxAbsScaler):
         self.n_samples_seen_ = moments.samples
         self.max_abs_ = np.maximum(abs(moments.minimum), abs(moments.maximum))
         self.scale_ = or_one(self.max_abs_)
+
+    def _rule(self) -> Rule:
+        return Rule(AT_ZERO, BY_MAGNITUDE)
 
     def _recipe(self) -> Recipe:
         return Recipe(0.0, self.scale_, clip=(-1.0, 1.0) if self.clip else None)

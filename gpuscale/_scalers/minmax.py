@@ -9,8 +9,10 @@ import numpy as np
 
 from .._arrays.core import Array
 from .._bases import preprocessing
+from .._kernels.portable.running import AT_LOW, BY_RANGE, Rule
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
+from .._ops.traced import Columns
 from .._types import Host, Statistic
 from .affine import IncrementalScaler, read_constants
 from .base import Refusal, Scaler
@@ -127,6 +129,12 @@ class MinMaxScaler(IncrementalScaler, preprocessing.MinMaxScaler):
 
     def _sparse_refusal(self) -> Refusal | None:
         return TypeError, "MinMaxScaler does not support sparse input. Consider using MaxAbsScaler instead."
+
+    def _rule(self) -> Rule:
+        return Rule(AT_LOW, BY_RANGE)
+
+    def _recipe_of(self, columns: Columns) -> Recipe:
+        return super()._recipe_of(columns)._replace(target=self._ends())
 
     def _recipe(self) -> Recipe:
         ends, low, high = self._ends(), self.data_min_, self.data_max_

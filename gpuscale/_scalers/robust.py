@@ -10,6 +10,7 @@ from .._bases import preprocessing
 from .._data import Storage
 from .._ops.scaling import Recipe
 from .._ops.summaries import exact_quantiles
+from .._ops.traced import Columns
 from .._types import Statistic
 from .base import Refusal, Scaler
 from .constant import is_constant, spare_integers
@@ -90,10 +91,23 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
         self.scale_ = self._half_scale = None
         if self.with_scaling:
             constant = is_constant(low, high, spare_integers(moments.rounded, low, high, X, axis))
-            normal_range = ndtri(last) - ndtri(first) if self.unit_variance else 1.0
+            normal_range = self._normal_range()
             with np.errstate(over="ignore"):
                 self.scale_ = np.where(constant, 1.0, high - low) / normal_range
                 self._half_scale = (high / 2 - low / 2) / normal_range
+
+    def _normal_range(self) -> float:
+        first, last = (end / 100 for end in self.quantile_range)
+        return ndtri(last) - ndtri(first) if self.unit_variance else 1.0
+
+    def _recipe_of(self, columns: Columns) -> Recipe:
+        first, last = (end / 100 for end in self.quantile_range)
+        low, median, high = columns.quantiles([first, 0.5, last])
+        centre = median if self.with_centering else columns.xp.zeros_like(median)
+        if not self.with_scaling:
+            return Recipe(centre, columns.unit)
+        spread = columns.xp.where(is_constant(low, high, columns.rounded), columns.unit, high - low)
+        return Recipe(centre, spread / self._normal_range())
 
     def _sparse_refusal(self) -> Refusal | None:
         message = "Cannot center sparse matrices: use `with_centering=False` instead, which keeps the zeros."

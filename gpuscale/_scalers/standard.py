@@ -7,6 +7,7 @@ import numpy as np
 
 from .._bases import preprocessing
 from .._compat import Interval
+from .._kernels.portable.running import AT_MEAN, AT_ZERO, BY_DEVIATION, BY_ONE, Rule
 from .._ops.moments import Moments
 from .._ops.scaling import Recipe
 from .._types import Statistic
@@ -106,6 +107,11 @@ class StandardScaler(CentringScaler, IncrementalScaler, preprocessing.StandardSc
             # One value and ddof=1 leave no spread to measure, as in a constant feature.
             varies = (deviation > 0) & ~is_constant(moments.minimum, moments.maximum, moments.rounded)
             self.scale_ = np.where(varies | (moments.weight == 0), deviation, 1.0)
+
+    def _rule(self) -> Rule:
+        return Rule(
+            AT_MEAN if self.with_mean else AT_ZERO, BY_DEVIATION if self.with_std else BY_ONE, self.ddof
+        )
 
     def _sparse_refusal(self) -> Refusal | None:
         message = "Cannot center sparse matrices: pass `with_mean=False` instead, which keeps the zeros."

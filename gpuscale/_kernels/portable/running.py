@@ -93,8 +93,8 @@ def merge(old: Sequence[Array], new: Sequence[Array]) -> list[Array]:
     ]
 
 
-def publish(table: Sequence[Array], rule: Rule) -> tuple[Array, Array]:
-    """The centre and the spread. They are 0 and 1 for a feature with no values."""
+def publish(table: Sequence[Array], rule: Rule, one: Array | float = 1.0) -> tuple[Array, Array]:
+    """The centre, or 0 for a feature with no values, and the spread, or `one` where there is none."""
     weight, low, high = table[WEIGHT], table[LOW], table[HIGH]
     xp = namespace(weight)
     centre = spread = xp.zeros_like(weight)
@@ -108,8 +108,8 @@ def publish(table: Sequence[Array], rule: Rule) -> tuple[Array, Array]:
         varies = (weight > rule.ddof) & (table[VARIANCE] > 0) & ~is_constant(low, high, table[ROUNDED])
         # The root is never taken of 0, where it has no derivative.
         correction = weight / xp.where(varies, weight - rule.ddof, 1.0)
-        spread = xp.sqrt(xp.where(varies, table[VARIANCE] * correction, 1.0))
-    return centre, xp.where(spread > 0, spread, 1.0)
+        spread = xp.where(varies, xp.sqrt(xp.where(varies, table[VARIANCE] * correction, 1.0)), 0.0)
+    return centre, xp.where(spread > 0, spread, one)
 
 
 def is_constant(low: Array, high: Array, rounded: Array | float) -> Array:
