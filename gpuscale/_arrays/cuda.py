@@ -32,13 +32,18 @@ def can_lend(x: Array) -> bool:
     return _can_lend[x.device]
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    """CuPy and torch each have an error of this name, and torch's is a RuntimeError."""
+    return type(error).__name__ == "OutOfMemoryError"
+
+
 def _why_cupy_fails(x: Array) -> str | None:
     """CuPy may be built for a newer driver than this one, or have been installed without its libraries."""
     try:
         with lending(x):
             return cuda_setup.missing_library("NVRTC")
     except (AttributeError, ImportError, RuntimeError) as error:
-        if type(error).__name__ == "OutOfMemoryError":  # torch's, which says nothing about CuPy
+        if is_out_of_memory(error):  # which says nothing about CuPy
             raise
         return f"CuPy cannot run here ({cuda_setup.first_line(error)})"
 

@@ -8,15 +8,15 @@ import argparse
 import json
 import re
 import sys
-from functools import partial
 from itertools import product
 from unittest.mock import patch
 
 import numpy as np
 
-from gpuscale._kernels.contracts import Affine, Terms
+from gpuscale._kernels.contracts import Affine, Eligible, Terms
 from gpuscale._kernels.cuda import (
     affine,
+    answers,
     distances,
     launcher,
     norms,
@@ -25,6 +25,7 @@ from gpuscale._kernels.cuda import (
     selection,
     selfcheck,
     statistics,
+    voting,
 )
 from gpuscale._kernels.cuda.bounds import GROUP_SIZES
 from gpuscale._kernels.cuda.compiler import build, resources, type_name
@@ -81,10 +82,16 @@ def inspect(variant, architecture):
     metric, pointers = constants.get("METRIC"), [type_name(kind) for kind in variant.kinds]
     exact = not variant.fused and metric not in ("minkowski", "haversine")
     multiplies = variant.name == "_product_bounds"
-    instruction = TENSOR_CORES[architecture if constants.get("QUERIES", 0) >= 64 else 80]
+    queries = constants.get("QUERIES", 0)
+    instruction = TENSOR_CORES[architecture if queries >= 64 else 80]
     programs = occupancy(registers, variant.warps, compiled.metadata.shared, architecture)
     faults = {
-        "fits a multiprocessor only once": multiplies and architecture == 90 and programs < 2,
+        "leaves the tensor cores short of queries": multiplies
+        and architecture == 90
+        and 64 < queries < 256 // programs,
+        "waits for every load": multiplies
+        and architecture == 90
+        and not re.search(r"cp.async.wait_group\s+[1-9]", ptx),
         "spills": stack > (_TRIGONOMETRY_STACK if metric == "haversine" else 0),
         "uses TF32": "tf32" in ptx,
         "contracts a product and a sum": exact and "fma.rn.f64" in ptx,
@@ -119,10 +126,15 @@ def scale(X, dtype, every_step=True):
     selection.order_statistics(X, 1, np.zeros((X.shape[1], 6), int))
 
 
-def bound(kind, metric, n_features, n_queries, size, dtype="float32"):
-    rows = partial(Rows.of, metric=metric)
-    bounder = kind(rows(ones((64, n_features), dtype)), metric, 1.0)
-    bounder.bounds(rows(ones((n_queries, n_features), dtype)), size)
+def bound(kind, metric, n_features, n_queries, size, dtype="float32", same=None):
+    X, queries = (Rows.of(ones((count, n_features), dtype), metric) for count in (64, n_queries))
+    eligible = None if same is None else Eligible(ones(64, "int32"), ones(n_queries, "int32"), same)
+    return X, queries, kind(X, metric, 1.0).bounds(queries, size, eligible), eligible
+
+
+def search(kind, metric, n_features, n_queries, size, dtype="float32", same=None):
+    X, queries, bounds, eligible = bound(kind, metric, n_features, n_queries, size, dtype, same)
+    answers.answer(X, queries, metric, 10, bounds, ranking.smallest(bounds.values, 18), eligible)
 
 
 def measure(metric, n_features, grouped, dtype="float32"):
@@ -131,10 +143,14 @@ def measure(metric, n_features, grouped, dtype="float32"):
 
 
 def rank(dtype):
-    values = ones((4, 4096), dtype)
-    chosen = ranking.smallest(values, 4)
-    if dtype == "float64":
-        ranking.in_order(ranking.smallest(values, 4, chosen.labels))
+    for width in (4096, 2**17):
+        ranking.first_k(ones((1, width), dtype), 100)
+
+
+def vote():
+    labels, weights = ones((4, 4), int), ones((4, 4))
+    voting.winners(labels, voting.inverse_distances(weights), 3)
+    voting.label_totals(labels, weights, 3)
 
 
 def products_only():
@@ -145,9 +161,11 @@ def products_only():
 
 def one_of_each():
     products_only()
-    bound(ProductBounder, Metric.named("euclidean"), 128, 1, 128)
+    search(ProductBounder, Metric.named("euclidean"), 128, 1, 128)
+    search(ProductBounder, Metric.named("cosine"), 128, 256, 32, same=False)
+    vote()
     scale(ones((2**15, 64), "float32"), "float16")
-    bound(DifferenceBounder, Metric.named("manhattan"), 64, 64, 32)
+    search(DifferenceBounder, Metric.named("manhattan"), 64, 64, 32, same=True)
     measure(Metric.named("correlation"), 128, grouped=True)
     rank("float64")
 
@@ -161,7 +179,7 @@ def everything():
     for dtype in DTYPES:
         scale(ones((256, 64), dtype), dtype if "float" in dtype else "float32")
         measure(Metric.named("euclidean"), 128, True, dtype)
-        bound(ProductBounder, Metric.named("euclidean"), 128, 256, 32, dtype)
+        search(ProductBounder, Metric.named("euclidean"), 128, 256, 32, dtype)
     for shape, dtype in product(
         [(256, 3), (256, 16), (256, 65), (4, 3, 4096), (4, 3, 49)], ["float32", "float64"]
     ):
@@ -176,7 +194,9 @@ def everything():
     for n_features, n_queries, size in product((16, 32, 64, 128, 256), (1, 256), GROUP_SIZES):
         bound(ProductBounder, Metric.named("euclidean"), n_features, n_queries, size)
     for name in ("cosine", "inner_product"):
-        bound(ProductBounder, Metric.named(name), 100, 256, 32)
+        search(ProductBounder, Metric.named(name), 100, 256, 32)
+    for n_features, same in product((16, 64, 128, 256), (False, True)):
+        search(ProductBounder, Metric.named("euclidean"), n_features, 256, 16, same=same)
     for name, n_features in [("cosine", 100), ("haversine", 2)]:
         bound(DifferenceBounder, Metric.named(name), n_features, 64, 32)
     for name, size, dtype in product(

@@ -28,16 +28,21 @@ def test_every_kernel_compiles_for_the_h100():
     assert kernels == set(re.findall(r"launcher\.launch\(\s*(\w+)", source))
 
 
-@pytest.mark.parametrize(("architecture", "programs"), [(80, 1), (86, 1), (90, 2), (100, 1)])
-def test_the_product_compiles_and_fits(architecture, programs):
+@pytest.mark.parametrize("architecture", [80, 86, 90, 100])
+def test_the_product_compiles_and_fits(architecture):
     reports = compiled(architecture, compile_all.products_only)
     fitting = [report["programs"] for report in reports if report["kernel"] == "_product_bounds"]
-    assert len(fitting) == 2 and min(fitting) >= programs
+    assert len(fitting) == 2 and min(fitting) >= 1
 
 
-def test_without_its_register_limit_the_product_is_seen_to_fit_once(monkeypatch):
-    monkeypatch.setitem(tiles.PRODUCT, 90, tiles.PRODUCT[90]._replace(registers=None))
-    assert compile_all.compile_for(90, compile_all.products_only)[-1]["programs"] == 1
+@pytest.mark.parametrize(
+    ("tile", "fault"),
+    [((128, 8, 2, 128), "waits for every load"), ((128, 8, 3), "leaves the tensor cores short of queries")],
+)
+def test_a_worse_tile_is_seen_to_be_worse(monkeypatch, tile, fault):
+    monkeypatch.setitem(tiles.FULL_ROWS, 90, tiles.ProductTile(*tile))
+    reports = compile_all.compile_for(90, compile_all.products_only)
+    assert [each for report in reports for each in report["faults"]] == [fault]
 
 
 @triton.jit

@@ -154,7 +154,7 @@ def test_tensor_cores_round_within_the_allowance(cupy, n_features, n_queries):
     metric = Metric.named("inner_product")
     bounder = ProductBounder(Rows(cupy.asarray(np.repeat(rows, 16, axis=0)), None), metric, 128.0)
     bounder._packed.weights.fill(0)  # which leaves the bare products
-    values, scale, _ = bounder.bounds(Rows(cupy.asarray(queries), None), 16)
+    values, _, scale, *_ = bounder.bounds(Rows(cupy.asarray(queries), None), 16)
     rows, queries = rows.astype(float), queries.astype(float)
     errors = abs(values.get().astype(float) * -scale - queries @ rows.T)
     sizes = np.outer(np.linalg.norm(queries, axis=1), np.linalg.norm(rows, axis=1))
@@ -169,7 +169,7 @@ def test_bounds_hold_on_full_tiles(cupy, kind):
     metric = Metric.named("euclidean")
     bounder = ProductBounder(Rows(cupy.asarray(rows), None), metric, float(abs(rows).max()))
     found = bounder.bounds(Rows(cupy.asarray(queries), None), 16)
-    assert (gaps(found, rows, queries, metric, 16) >= 0).all()
+    assert (gaps(found, rows, queries, metric) >= 0).all()
 
 
 @pytest.mark.parametrize(

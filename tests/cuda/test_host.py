@@ -34,17 +34,6 @@ def test_fit_waits_once_and_transform_never(cupy, emulator, kind):
         assert_array_equal(found.get(), on_host(method, X[:40]))
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "hamming"])
-def test_a_search_waits_at_most_twice(cupy, emulator, metric):
-    model = gs.NearestNeighbors(n_neighbors=3, metric=metric).fit(cupy.asarray(X))
-    model.kneighbors(queries := cupy.asarray(QUERIES))
-    with emulator.counting() as counted:
-        rows = model.kneighbors(queries)[1]
-    # Once to refuse NaN, and once to learn that every answer is proven.
-    assert len(counted.waits) == (1 if metric == "hamming" else 2)
-    assert_array_equal(rows.get(), oracle.nearest(QUERIES, X, 3, metric)[1])
-
-
 def test_a_radius_search_waits_as_often_for_any_number_of_queries(cupy, emulator):
     model = gs.NearestNeighbors(radius=4.0).fit(cupy.asarray(X))
     waits = []

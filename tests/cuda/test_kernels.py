@@ -157,7 +157,7 @@ def test_minkowski_beyond_the_range_of_its_powers(backend, p):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("n_lines", "width", "count"),
-    [(1, 1, 1), (3, 255, 16), (4, 256, 256), (5, 257, 17), (2, 2049, 15), (1, 66000, 9)],
+    [(1, 1, 1), (3, 511, 16), (4, 512, 512), (5, 641, 17), (2, 2049, 15), (2, 2100, 90), (1, 66000, 9)],
 )
 def test_smallest(backend, dtype, n_lines, width, count):
     values = numbers((n_lines, width), np.dtype(dtype))
@@ -166,13 +166,14 @@ def test_smallest(backend, dtype, n_lines, width, count):
     columns = np.argsort(values, axis=1, kind="stable")[:, :count]
     chosen = ranking.smallest(backend.array(values), count)
     assert_same(chosen.labels, np.sort(columns, axis=1))
+    assert_same(chosen.cuts, np.c_[np.sort(values), [np.inf] * n_lines][:, count])
     if dtype == "float64" and count < 256:
-        ordered = ranking.in_order(chosen)
-        assert_same(ordered.labels, columns)
-        assert_same(ordered.values, np.take_along_axis(values, columns, axis=1))
+        ordered, labels = ranking.in_order(*chosen[:2])
+        assert_same(labels, columns)
+        assert_same(ordered, np.take_along_axis(values, columns, axis=1))
 
 
 def test_a_long_answer_is_sorted(backend):
     values = np.round(numbers((2, 4097), np.dtype(float)))
-    chosen = ranking.Chosen(backend.array(values), backend.array(np.tile(np.arange(4097), (2, 1))))
-    assert_same(ranking.in_order(chosen).labels, np.argsort(values, axis=1, kind="stable"))
+    chosen = backend.array(values), backend.array(np.tile(np.arange(4097), (2, 1)))
+    assert_same(ranking.in_order(*chosen)[1], np.argsort(values, axis=1, kind="stable"))

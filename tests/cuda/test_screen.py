@@ -6,9 +6,11 @@ from numpy.testing import assert_array_equal
 
 import gpuscale as gs
 from gpuscale._arrays.transfer import to_host
-from gpuscale._kernels.cuda.bounds import are_tight, gaps
+from gpuscale._kernels.cuda.answers import answer
+from gpuscale._kernels.cuda.bounds import are_tight, example_filter, gaps, of_every_row
 from gpuscale._kernels.cuda.difference import DifferenceBounder
 from gpuscale._kernels.cuda.product import ProductBounder
+from gpuscale._kernels.cuda.ranking import smallest
 from gpuscale._kernels.cuda.rows import Rows
 from gpuscale._kernels.cuda.screen import CudaScreen
 from gpuscale._kernels.metrics import Metric
@@ -17,11 +19,22 @@ from tests import oracle
 pytestmark = pytest.mark.backends(keep=lambda backend: backend.name == "cupy-cuda")
 
 
-def check_bounds(backend, kind, name, X, queries, size, slack=np.inf):
+def check_bounds(backend, kind, name, X, queries, size, slack=np.inf, same=None):
     metric = Metric.named(name)
     rows, asked = (Rows.of(backend.array(each), metric) for each in (X, queries))
-    found = kind(rows, metric, float(abs(X).max())).bounds(asked, size)
-    assert are_tight(gaps(found, X, queries, metric, size), slack)
+    eligible, uploaded = example_filter(backend.array, len(X), len(queries), same)
+    if eligible:  # one group has no eligible row
+        eligible.rows[:size] = uploaded.rows[:size] = -1
+    found = kind(rows, metric, float(abs(X).max())).bounds(asked, size, uploaded)
+    assert are_tight(gaps(found, X, queries, metric, eligible), slack)
+    if found.of_rows:
+        assert are_tight(gaps(of_every_row(found, len(X)), X, queries, metric), slack)
+
+
+@pytest.mark.parametrize("same", [False, True])
+@pytest.mark.parametrize(("kind", "slack"), [(ProductBounder, 2e-3), (DifferenceBounder, 1e-5)])
+def test_bounds_are_those_of_the_eligible_rows(backend, kind, slack, same):
+    check_bounds(backend, kind, "euclidean", *oracle.make("normal", 300, 5, 16, "float32"), 16, slack, same)
 
 
 @pytest.mark.parametrize("data", oracle.KINDS)
@@ -35,9 +48,24 @@ def test_bounds_hold_for_every_pair(backend, data):
         check_bounds(backend, DifferenceBounder, name, X, queries, 16)
 
 
-def test_bounds_hold_when_every_rounding_errs_one_way(backend):
-    X = np.full((16, 16), 1 + 2.0**-11 - 2.0**-22, "float32")
-    check_bounds(backend, ProductBounder, "inner_product", X, X[:2], 16, slack=2.0**-9)
+@pytest.mark.parametrize(("loss", "slack"), [(2.0**-11 - 2.0**-22, 2.0**-9), (2.0**-12, 2.0**-15)])
+def test_bounds_hold_when_every_rounding_errs_one_way(backend, loss, slack):
+    """The second loss uses 96% of the allowance."""
+    X = np.full((16, 16), 1 + loss, "float32")
+    check_bounds(backend, ProductBounder, "inner_product", X, X[:2], 16, slack)
+
+
+@pytest.mark.parametrize("apart", [1, 16], ids=["in one group", "in many"])
+def test_the_floor_is_the_bound_of_the_first_row_left_out(backend, apart):
+    """Twelve rows lie close to the query, each further than the one before, and nine get a distance."""
+    (X, _), metric = oracle.make("normal", 400, 1, 16, "float32"), Metric.named("sqeuclidean")
+    X[: 12 * apart : apart] = np.arange(12)[:, None] / 100
+    rows, asked = Rows(backend.array(X), None), Rows(backend.array(X[:1]), None)
+    bounds = ProductBounder(rows, metric, 8.0).bounds(asked, 16)
+    found = answer(rows, asked, metric, 3, bounds, smallest(bounds.values, 9), None)
+    floor, last = to_host(found.proof)[:, 0]
+    assert last == to_host(found.distances)[0, 2] == (X[2 * apart].astype(float) ** 2).sum()
+    assert 0.95 < floor / ((X[9 * apart].astype(float) ** 2).sum() / 2) < 1
 
 
 @pytest.mark.parametrize(
@@ -83,9 +111,9 @@ def test_awkward_data_is_proven_by_a_screen(backend, data, query_scale, effort):
     X, queries = oracle.make(data, 2400, 4, 16, "float32")
     queries, metric = queries * np.float32(query_scale), Metric.named("euclidean")
     screen = CudaScreen(backend.array(X), metric, float(abs(X).max()))
-    distances, rows, floor = map(to_host, screen.nearest(backend.array(queries), 3, effort))
-    assert (floor > metric.to_score(distances[:, -1])).all()
-    assert_array_equal(rows, oracle.nearest(queries, X, 3)[1])
+    _, rows, floor = screen.nearest(backend.array(queries), 3, effort)
+    assert floor is None
+    assert_array_equal(to_host(rows), oracle.nearest(queries, X, 3)[1])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "hamming"])

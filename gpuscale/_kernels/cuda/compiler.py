@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 from ..contracts import KernelError
 
 SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters
-_MOST_REGISTERS = 255  # for each thread, in a program of up to 8 warps
+_MOST_REGISTERS, _REGISTER_FILE = 255, 65536  # for each thread, and for a whole program
 
 _ELEMENTS = {
     "bool": "u8",
@@ -66,7 +66,8 @@ def build(variant: Variant, architecture: int, shared_limit: int) -> Any:
         compiled = triton.compile(source, target, options | {"maxnreg": variant.registers})
         # Even with no limit, ptxas may spill to fit in one more program.
         if resources(compiled).get("STACK"):
-            compiled = triton.compile(source, target, options | {"maxnreg": _MOST_REGISTERS})
+            most = min(_MOST_REGISTERS, _REGISTER_FILE // (32 * variant.warps))
+            compiled = triton.compile(source, target, options | {"maxnreg": most})
     except Exception as error:  # Triton and its tools raise many kinds
         raise KernelError(
             f"Triton {triton.__version__} cannot compile {variant.name} for sm_{architecture}: {error}"

@@ -8,11 +8,11 @@ import triton.language as tl
 
 from ..._arrays.core import Array
 from ..._arrays.memory import join, spans, tile_size
-from ..contracts import FEW_ROUNDINGS, UNDERFLOW, float64_error
+from ..contracts import FEW_ROUNDINGS, UNDERFLOW, Eligible, float64_error
 from ..metrics import Metric
 from . import launcher, selfcheck
-from .bounds import Bounds, are_tight, example, gaps
-from .elements import fits_float32, split_program, store_rounded
+from .bounds import NO_FILTER, Bounds, are_eligible, are_tight, example, example_filter, gaps
+from .elements import INF, fits_float32, split_program, store_rounded
 from .rows import Rows, load_prepared
 
 _ROWS = 512  # four for each thread, which meets all the queries of its program
@@ -22,14 +22,22 @@ _FLOAT32_UNDERFLOW = 2.0**-125  # twice the most that one term loses below the s
 
 
 @triton.jit
+def _finite(total: tl.tensor) -> tl.tensor:
+    """A sum that overflowed proves only that the true one is near the largest finite value."""
+    return tl.minimum(total, tl.full((), 1e38 if total.dtype == tl.float32 else 1e308, total.dtype))
+
+
+@triton.jit
 def _difference_bounds(
     Q: tl.tensor, X: tl.tensor, out: tl.tensor, n_queries: tl.tensor, q_step: tl.tensor, x_step: tl.tensor,
-    n_features: tl.tensor,
-    GEOMETRY: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
+    n_features: tl.tensor, n_rows: tl.tensor, x_labels: tl.tensor, q_labels: tl.tensor,
+    GEOMETRY: tl.constexpr, SAME: tl.constexpr,
+    QUERIES: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Q and X hold one feature after another, padded to whole tiles."""
     askers, band = split_program(n_queries, QUERIES)
-    q_at, x_at = Q + askers[:, None], X + band.to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
+    row = band.to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
+    q_at, x_at = Q + askers[:, None], X + row
     total = tl.zeros((QUERIES, ROWS), Q.dtype.element_ty)
     for feature in range(n_features):
         difference = tl.load(q_at + feature * q_step) - tl.load(x_at + feature * x_step).to(total.dtype)
@@ -39,12 +47,13 @@ def _difference_bounds(
             total += tl.abs(difference)
         else:
             total = tl.maximum(total, tl.abs(difference))
+    if x_labels is not None:
+        asked = tl.load(q_labels + askers[:, None], askers[:, None] < n_queries, 0)
+        eligible = are_eligible(tl.load(x_labels + row, row < n_rows, -1), asked, SAME)
+        total = tl.where(eligible, _finite(total), INF)
     lowest = tl.min(tl.reshape(total, (QUERIES, ROWS // GROUP, GROUP)), 2)
-    # A sum that overflowed proves only that the true one is near the largest finite value.
-    if total.dtype == tl.float32:
-        lowest = tl.where(lowest > 1e38, 1e38, lowest)
-    else:
-        lowest = tl.where(lowest > 1e308, 1e308, lowest)
+    if x_labels is None:
+        lowest = _finite(lowest)
     group = band.to(tl.int64) * (ROWS // GROUP) + tl.arange(0, ROWS // GROUP)[None, :]
     tl.store(out + askers[:, None] * (x_step // GROUP) + group, lowest, askers[:, None] < n_queries)
 
@@ -84,7 +93,7 @@ def _by_feature(rows: Rows, metric: Metric, dtype: type, multiple: int, padding:
 
 
 class DifferenceBounder:
-    bytes_each = 8
+    bytes_each, slack = 8, 1.0
 
     def __init__(self, rows: Rows, metric: Metric, largest: float) -> None:
         X = rows.values
@@ -94,13 +103,15 @@ class DifferenceBounder:
         narrow = fits_float32(X.dtype) and in_range and X.shape[1] < 2**16 and not metric.on_unit_sphere
         self._columns = _by_feature(rows, metric, np.float32 if narrow else np.float64, _ROWS, float("inf"))
 
-    def bounds(self, queries: Rows, size: int) -> Bounds:
+    def bounds(self, queries: Rows, size: int, eligible: Eligible | None = None) -> Bounds:
         Q = queries.values
         narrow = self._columns.dtype == np.float32
-        selfcheck.require(_question, Q, self._metric, (self._dtype, Q.dtype), narrow, size)
-        return self._bounds(queries, size)
+        selfcheck.require(
+            _question, Q, self._metric, (self._dtype, Q.dtype), narrow, size, eligible and eligible.same
+        )
+        return self._bounds(queries, size, eligible or NO_FILTER)
 
-    def _bounds(self, queries: Rows, size: int) -> Bounds:
+    def _bounds(self, queries: Rows, size: int, eligible: Eligible) -> Bounds:
         Q = queries.values
         xp, metric = launcher.device_of(Q).xp, self._metric
         n_features, count = self._columns.shape
@@ -111,15 +122,17 @@ class DifferenceBounder:
         launcher.launch(
             _difference_bounds, launcher.blocks(len(Q), together) * (count // _ROWS),
             asked, self._columns, out, len(Q), launcher.steps(asked)[0], launcher.Hinted(count), n_features,
-            GEOMETRY=metric.geometry, QUERIES=together, ROWS=_ROWS, GROUP=size, fused=True,
+            self._n_rows, *eligible[:2],
+            GEOMETRY=metric.geometry, SAME=eligible.same, QUERIES=together, ROWS=_ROWS, GROUP=size,
+            fused=True,
         )  # fmt: skip
         error = (n_features + 4) * _FLOAT32_ERROR if narrow else float64_error(n_features)
         lost = n_features * _FLOAT32_UNDERFLOW if narrow else UNDERFLOW
-        base = xp.full((len(Q), 1), -2 * error if metric.on_unit_sphere else -lost)
+        base: Array | float = -2 * error if metric.on_unit_sphere else -lost
         if metric.embedded_width:  # the exact formula subtracts the values as given, and rounds that
             base -= (xp.abs(Q.astype(np.float64)).max(axis=1, keepdims=True) + self._largest) * FEW_ROUNDINGS
         scale = (1 - error) * (0.5 if metric.geometry == "euclidean" else 1.0)
-        return Bounds(out[:, : launcher.blocks(self._n_rows, size)], scale, base)
+        return Bounds(out[:, : launcher.blocks(self._n_rows, size)], size, scale, base)
 
 
 def _question(
@@ -128,11 +141,12 @@ def _question(
     dtypes: tuple[np.dtype[Any], np.dtype[Any]],
     narrow: bool,
     size: int,
+    same: bool | None,
 ) -> bool:
     X, queries = example(2 if metric.embedded_width else 40, dtypes)
     bounder = DifferenceBounder(
         Rows.of(upload(X), metric), metric, 128.0 if narrow or metric.on_unit_sphere else 1e15
     )
-    return are_tight(
-        gaps(bounder._bounds(Rows.of(upload(queries), metric), size), X, queries, metric, size), slack=1e-4
-    )
+    eligible, uploaded = example_filter(upload, len(X), len(queries), same)
+    found = bounder._bounds(Rows.of(upload(queries), metric), size, uploaded or NO_FILTER)
+    return are_tight(gaps(found, X, queries, metric, eligible), slack=1e-4)

@@ -91,21 +91,12 @@ def _haversine(query: tl.tensor, q_feature: tl.tensor, row: tl.tensor, x_feature
 
 
 @triton.jit
-def _distances(
-    X: tl.tensor, x_terms: tl.tensor, n_rows: tl.tensor, x_row: tl.tensor, x_feature: tl.tensor,
-    Q: tl.tensor, q_terms: tl.tensor, n_queries: tl.tensor, q_row: tl.tensor, q_feature: tl.tensor,
-    n_features: tl.tensor, groups: tl.tensor, group_bits: tl.tensor, out: tl.tensor, width: tl.tensor,
-    p: tl.tensor,
-    METRIC: tl.constexpr, WHOLE: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
-) -> None:  # fmt: skip
-    askers, band = split_program(n_queries, QUERIES)
-    asker, column = askers[:, None], band.to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
-    # Indices past the end repeat the last one, so that no load needs a mask for them.
-    query, wanted = tl.minimum(asker, n_queries - 1), tl.minimum(column, width - 1)
-    if groups is not None:
-        group = tl.load(groups + query * (width >> group_bits) + (wanted >> group_bits))
-        wanted = ((group - (wanted >> group_bits)) << group_bits) + wanted
-    row = tl.minimum(wanted, n_rows - 1)
+def exact_distances(
+    X: tl.tensor, x_terms: tl.tensor, x_row: tl.tensor, x_feature: tl.tensor, row: tl.tensor,
+    Q: tl.tensor, q_terms: tl.tensor, q_row: tl.tensor, q_feature: tl.tensor, query: tl.tensor,
+    n_features: tl.tensor, p: tl.tensor, METRIC: tl.constexpr, WHOLE: tl.constexpr, LANES: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """From a column of numbered queries to a line of numbered rows."""
     if METRIC == "haversine":
         found = _haversine(Q + query * q_row, q_feature, X + row * x_row, x_feature)
     else:
@@ -134,6 +125,29 @@ def _distances(
                 )
             root = tl.sqrt(found) if WHOLE == 2 else _power(found, 1.0 / p, 0)
             found = root * unit
+    return found
+
+
+@triton.jit
+def _distances(
+    X: tl.tensor, x_terms: tl.tensor, n_rows: tl.tensor, x_row: tl.tensor, x_feature: tl.tensor,
+    Q: tl.tensor, q_terms: tl.tensor, n_queries: tl.tensor, q_row: tl.tensor, q_feature: tl.tensor,
+    n_features: tl.tensor, groups: tl.tensor, group_bits: tl.tensor, out: tl.tensor, width: tl.tensor,
+    p: tl.tensor,
+    METRIC: tl.constexpr, WHOLE: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
+) -> None:  # fmt: skip
+    askers, band = split_program(n_queries, QUERIES)
+    asker, column = askers[:, None], band.to(tl.int64) * ROWS + tl.arange(0, ROWS)[None, :]
+    # Indices past the end repeat the last one, so that no load needs a mask for them.
+    query, wanted = tl.minimum(asker, n_queries - 1), tl.minimum(column, width - 1)
+    if groups is not None:
+        group = tl.load(groups + query * (width >> group_bits) + (wanted >> group_bits))
+        wanted = ((group - (wanted >> group_bits)) << group_bits) + wanted
+    row = tl.minimum(wanted, n_rows - 1)
+    found = exact_distances(
+        X, x_terms, x_row, x_feature, row, Q, q_terms, q_row, q_feature, query,
+        n_features, p, METRIC, WHOLE, LANES
+    )  # fmt: skip
     found = tl.where(wanted < n_rows, found, INF)
     store_rounded(out + asker * width + column, found, (asker < n_queries) & (column < width))
 
@@ -155,12 +169,15 @@ def measure(
 
     `size` is a power of two, and rows past the last are at infinity.
     """
-    n_features = X.values.shape[1]
-    # A length that takes the same lanes and loads, and goes round the loop twice if this one does.
-    like = n_features if n_features <= 32 else 32 + launcher.alignment(n_features)
+    like = features_like(X.values.shape[1])
     settings = (X.values.dtype, queries.values.dtype, dtype, like, groups is not None)
     selfcheck.require(_question, X.values, metric, *settings)
     return _measure(X, queries, metric, groups, size, dtype)
+
+
+def features_like(n_features: int) -> int:
+    """A length that takes the same lanes and loads, and goes round the loop twice if this one does."""
+    return n_features if n_features <= 32 else 32 + launcher.alignment(n_features)
 
 
 def _measure(X: Rows, queries: Rows, metric: Metric, groups: Array | None, size: int, dtype: str) -> Array:

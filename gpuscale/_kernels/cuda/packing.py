@@ -37,6 +37,12 @@ class Packed(NamedTuple):
 
 
 @triton.jit
+def slot_of(row: tl.tensor, TILE: tl.constexpr, SET: tl.constexpr) -> tl.tensor:
+    """Where a row is packed. Those of a set are dealt to the columns of a product that one thread holds."""
+    return row - row % TILE + row % SET * (TILE // SET) + row % TILE // SET
+
+
+@triton.jit
 def _centred(
     row: tl.tensor, step: tl.tensor, feature: tl.tensor, inside: tl.tensor, terms: tl.tensor,
     centre: tl.tensor, n_features: tl.tensor, unit: tl.tensor,
@@ -68,8 +74,7 @@ def _pack(
     if QUERIES:
         slot, largest = number, tl.where(usable, largest, 0.0)
     else:
-        # The rows of a set are dealt to the columns of a product that one thread holds.
-        slot = first + index % SET * (TILE // SET) + index // SET
+        slot = slot_of(number, TILE, SET)
         shared = tl.max(tl.reshape(largest, (TILE // SET, SET)), 1)
         largest = tl.reshape(tl.broadcast_to(shared[:, None], (TILE // SET, SET)), (TILE,))
     power = (largest.to(tl.int64, bitcast=True) >> 52 << 52).to(tl.float64, bitcast=True)
@@ -113,6 +118,11 @@ def accumulation_error(width: int) -> float:
     return (16 * width + 8) * 2.0**-24
 
 
+def typical_error(width: int) -> float:
+    """About how far a bound lies below its score, relative to |q||x|."""
+    return 2 * _TYPICAL.value + accumulation_error(width)
+
+
 def padded_width(n_features: int) -> int:
     """A power of two while a whole row fits one tile, and then a multiple of 64."""
     return (
@@ -145,3 +155,12 @@ def pack(rows: Rows, centre: Array, unit: float, metric: Metric, as_queries: boo
         QUERIES=as_queries, DOT=metric.geometry == "dot", TILE=TILE, SET=SET, warps=8,
     )  # fmt: skip
     return packed
+
+
+def with_labels(packed: Packed, labels: Array) -> tuple[Packed, Array]:
+    """The rows, with those masked out infinitely far away, and their labels in the packed order."""
+    xp = launcher.device_of(labels).xp
+    padded = xp.full(packed.own.shape, -1, np.int32)
+    padded[: len(labels)] = labels
+    dealt = padded.reshape(-1, TILE // SET, SET).swapaxes(1, 2).ravel()
+    return packed._replace(own=xp.where(dealt < 0, np.float32(np.inf), packed.own)), dealt

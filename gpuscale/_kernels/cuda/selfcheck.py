@@ -7,6 +7,7 @@ import numpy as np
 import triton
 
 from ..._arrays.core import FLOATS, Array
+from ..._arrays.cuda import is_out_of_memory
 from ..._arrays.transfer import to_host
 from ..contracts import KernelError
 from . import launcher
@@ -37,7 +38,7 @@ def _fault(question: Callable[..., bool], device: launcher.Device, settings: tup
     except KernelError as error:
         return str(error)
     except RuntimeError as error:  # the base of CuPy's driver and runtime errors
-        if type(error).__name__ == "OutOfMemoryError":  # torch's, which says nothing about the kernel
+        if is_out_of_memory(error):  # which says nothing about the kernel
             raise
         cause = f"raised {error!r}"
     name = question.__module__.rpartition(".")[2]

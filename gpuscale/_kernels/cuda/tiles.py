@@ -17,15 +17,21 @@ class ProductTile(NamedTuple):
 
 
 FEW_QUERIES = ProductTile(16, 4, 3)  # bound by memory on every chip
-_SMALL_SHARED = ProductTile(64, 4, 2)
-# On sm_90 two programs share a multiprocessor's 65,536 registers, so one's minima hide behind the other's
-# product. sm_80 and sm_100 need about 200 for each thread, and fit one. sm_86, sm_89 and sm_120 have only
-# 99 KiB of shared memory.
-PRODUCT = {80: ProductTile(128, 8, 2), 90: ProductTile(128, 8, 2, 128), 100: ProductTile(128, 8, 2)}
+_SMALL_SHARED = ProductTile(64, 4, 2)  # sm_86, sm_89 and sm_120 have only 99 KiB of shared memory
+# With three stages, the next rows are on their way while these multiply. On sm_90 two programs share a
+# multiprocessor's 65,536 registers, so one's minima hide behind the other's product. sm_80 and sm_100 need
+# about 200 for each thread, and fit one.
+PRODUCT = {80: ProductTile(128, 8, 3), 90: ProductTile(128, 8, 3, 128), 100: ProductTile(128, 8, 3)}
+# Three stages of whole rows of 128 features leave room for one program, which then takes twice the queries.
+FULL_ROWS = {90: ProductTile(256, 8, 3)}
 
 
-def product_tile(architecture: int, n_queries: int) -> ProductTile:
-    return FEW_QUERIES if n_queries <= 2 * FEW_QUERIES.queries else PRODUCT.get(architecture, _SMALL_SHARED)
+def product_tile(architecture: int, n_queries: int, width: int) -> ProductTile:
+    if n_queries <= 2 * FEW_QUERIES.queries:
+        return FEW_QUERIES
+    if width == 128 and architecture in FULL_ROWS:
+        return FULL_ROWS[architecture]
+    return PRODUCT.get(architecture, _SMALL_SHARED)
 
 
 def lanes(n_features: int) -> int:

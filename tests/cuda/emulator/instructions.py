@@ -13,7 +13,7 @@ from .native import Kind, Space, Type
 _KINDS = {"b": Kind.UNSIGNED, "u": Kind.UNSIGNED, "s": Kind.SIGNED, "f": Kind.FLOAT}
 TYPES = {f"{letter}{bits}": Type(kind, bits) for letter, kind in _KINDS.items() for bits in (8, 16, 32, 64)}
 TYPES |= {"pred": Type(Kind.UNSIGNED, 1), "bf16": Type(Kind.BRAIN_FLOAT, 16)}
-_PAIRS = {"f16x2": "f16", "bf16x2": "bf16"}  # two values in one register
+_PAIRS = {"f16x2": "f16", "bf16x2": "bf16", "s16x2": "s16", "u16x2": "u16"}  # two values in one register
 
 _DIRECTIONS = {"rn": 0, "rz": 1, "rm": 2, "rp": 3}
 _TO_WHOLE = {f"{name}i": number for name, number in _DIRECTIONS.items()}

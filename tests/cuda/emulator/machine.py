@@ -16,6 +16,7 @@ class Activity:
     copies: list = field(default_factory=list)  # "upload", "download" or "on device"
     waits: list = field(default_factory=list)  # the calls in which the host waited for queued work
     allocations: list = field(default_factory=list)  # their sizes
+    memory_queries: list = field(default_factory=list)  # the answers to "how much is free?"
 
 
 class _Current(threading.local):

@@ -49,12 +49,15 @@ class Runtime:
     def driverGetVersion(self):
         return 1000 * runtime._getCUDAMajorVersion()
 
+    def _free_bytes(self):
+        return max(0, self._machine.capacity - self._machine.memory.used(self.getDevice()))
+
     def memGetInfo(self):
-        capacity = self._machine.capacity
-        return max(0, capacity - self._machine.memory.used(self.getDevice())), capacity
+        self._machine.record("memory_queries", free := self._free_bytes())
+        return free, self._machine.capacity
 
     def malloc(self, size):
-        if size > self.memGetInfo()[0]:
+        if size > self._free_bytes():
             raise runtime.CUDARuntimeError(_OUT_OF_MEMORY)
         return self._machine.memory.allocate(size, self.getDevice())
 
