@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from numbers import Integral
 from typing import Any, ClassVar, TypeAlias, overload
@@ -65,10 +65,16 @@ def _fits_caller(space: Workspace, labels: Array) -> bool:
     return space.held_as(name) == name or bool((labels.astype(space.held_as(name)) == labels).all())
 
 
+@lru_cache(maxsize=16)
+def _replicated(dtype: np.dtype[Any], labels: bytes) -> Replicated:
+    """Numeric labels go to a device once. They are known by their values, since users may edit `classes_`."""
+    return Replicated(np.frombuffer(labels, dtype).copy())
+
+
 def _present_labels(
     classes: Sequence[Array],
     outliers: Sequence[Any] | None,
-    choices: Replicated,
+    choices: Array,
     batch: Batch,
     codes: list[Array],
     alone: Array | None,
@@ -82,9 +88,10 @@ def _present_labels(
         _check_outliers(batch, alone, classes, outliers)
         codes = [xp.where(alone, starts[-1] + output, each) for output, each in enumerate(codes)]
     positions = codes[0] if len(codes) == 1 else xp.stack(codes, axis=1)
-    if batch.space.is_numpy or not _fits_caller(batch.space, choices.array):
-        return [choices.array[to_host(positions)]]
-    return [batch.space.export(take_rows(choices.like(positions), positions))]
+    if batch.space.is_numpy or not _fits_caller(batch.space, choices):
+        return [choices[to_host(positions)]]
+    kept = _replicated(choices.dtype, choices.tobytes())
+    return [batch.space.export(take_rows(kept.like(positions), positions))]
 
 
 def _present_probabilities(
@@ -150,7 +157,7 @@ class Classifier(Supervised):
         classes, outliers = self._classes(), self._outliers()
         sizes = self._class_counts
         extra = [np.array([label], dtype=classes[0].dtype.type) for label in outliers or ()]
-        present = partial(_present_labels, classes, outliers, Replicated(np.concat(classes + extra)))
+        present = partial(_present_labels, classes, outliers, np.concat(classes + extra))
         return self._predict(
             queries, variants, _tally(voting.winners, sizes), present, len(sizes), max(sizes)
         )

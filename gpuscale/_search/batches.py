@@ -24,13 +24,13 @@ class Source(Protocol):
 
 class InMemory:
     def __init__(self, index: Index) -> None:
-        self._index = index
+        self.index = index
 
     def batch_sizes(self, request: Request, n_queries: int) -> tuple[int, int]:
-        return request.batch_sizes(self._index, n_queries)
+        return request.batch_sizes(self.index, n_queries)
 
     def answer(self, request: Request, queries: Array) -> Found:
-        return request.ask(self._index, queries)
+        return request.ask(self.index, queries)
 
 
 class Search(NamedTuple):

@@ -15,7 +15,7 @@ from . import lazy, results, sources
 from .batches import InMemory, Search, Source
 from .checks import check_stored, check_values
 from .index import Index
-from .requests import Found, Within
+from .requests import Found, Request, Within
 from .sparse import conversion_bytes, in_form_of, index_over
 from .tasks import Listing, Task
 
@@ -118,11 +118,19 @@ class Corpus:
         return Workspace(self._origin.array if queries is None else queries.anchor, self._rows.omits_zeros)
 
     def _start(
-        self, space: Workspace, queries: Storage | None, scratch_bytes: int = 0, once: bool = False
+        self,
+        space: Workspace,
+        queries: Storage | None,
+        request: Request,
+        scratch_bytes: int = 0,
+        once: bool = False,
     ) -> Search:
         asked = queries or self._rows
         source = self._source(space.array, asked.shape[0] if once else None)
-        load, scan = partial(self._load, space, queries), partial(self._scan, space)
+        check = isinstance(request, Within) or not (
+            isinstance(source, InMemory) and source.index.checks_queries
+        )
+        load, scan = partial(self._load, space, queries, check=check), partial(self._scan, space)
         scratch_bytes += self._unpacked_bytes(asked)
         return Search(source, load, scan, asked.shape[0], queries is None, scratch_bytes)
 
@@ -135,13 +143,14 @@ class Corpus:
             part = rows.lent_to(space, span) if rows.in_memory else self._load(space, None, span)
             yield request.ask(index_over(part, self.metric, self.largest, 1), query).shifted(span.start)
 
-    def _load(self, space: Workspace, queries: Storage | None, span: slice) -> Array:
+    def _load(self, space: Workspace, queries: Storage | None, span: slice, check: bool = True) -> Array:
         if queries is None and self._rows.in_memory:
             if len(self._rows.runs()) > 1:
                 return self._rows.lent_to(space, span)
             return self._rows.beside(space.array)[span, :]
         part = (queries or self.rows).rows(span, space)
-        check_values(part, self.metric, self.metric.largest)
+        if check:
+            check_values(part, self.metric, self.metric.largest)
         return self._in_form(part)
 
     def search(self, queries: Storage | None, task: Task, once: bool = False) -> list[Array]:
@@ -174,14 +183,15 @@ class Corpus:
         with self._workspace(queries) as space:
             # For a radius, half of the budget is for the pairs.
             scratch_bytes = task.scratch_bytes * (2 if isinstance(task.request, Within) else 1)
-            search = self._start(space, queries, scratch_bytes, once)
+            search = self._start(space, queries, task.request, scratch_bytes, once)
             require(search.n_queries * task.output_bytes, space.array, "The result")
             return stack_rows(results.finished(space, search, task, offset), search.n_queries)
 
     def list_within(self, queries: Storage | None, listing: Listing) -> list[Array]:
         """Offsets, rows and any values, for queries as `search` takes them. They are never lazy."""
         with self._workspace(queries) as space:
-            return results.listed(space, self._start(space, queries), listing, self.shape[0], self.metric)
+            search = self._start(space, queries, listing.request)
+            return results.listed(space, search, listing, self.shape[0], self.metric)
 
 
 def _search_chunk(task: Task, corpus: Corpus, chunk: Array, first: int) -> list[Array]:

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from .._arrays.core import Array, namespace, on_accelerator
+from .._arrays.core import Array, is_cupy, namespace, on_accelerator
 from .._arrays.functions import pick, replace_rows, take_rows
 from .._arrays.memory import budget, join, spans, tile_size
 from .._kernels import dispatch, policy
@@ -12,6 +12,7 @@ from .._kernels.contracts import NOBODY, Eligible, KernelError, Pairs, Radius, R
 from .._kernels.metrics import Metric
 from .._kernels.portable.ranking import collect_pairs, radii_of, rank
 from .._kernels.portable.screen import screen as portable_screen
+from .checks import check_values
 
 _WORTH_SCREENING = 20_000  # less work than this is done sooner by working out every distance
 _FEW_QUERIES = 4  # a screen that serves only so many costs more to build than it saves
@@ -39,6 +40,8 @@ class Index:
         self.X, self.metric, self._largest = X, metric, largest
         self.n_rows, self.n_features = X.shape
         self._may_screen = n_queries is None or n_queries > _FEW_QUERIES
+        # A check before `nearest` would cost a wait. The CUDA screen never proves a query that would fail it.
+        self.checks_queries = is_cupy(X) and metric.geometry is not None
         self._screens: dict[str, Screen | None] = {}
 
     @property
@@ -110,9 +113,11 @@ class Index:
     def _escalate(
         self, screen: Screen | None, queries: Array, k: int, eligible: Eligible | None, effort: int
     ) -> tuple[Array, Array]:
-        if screen and eligible and screen.family != "portable":
+        if screen and eligible and screen.family == "cpu":
             screen = None
         attempt = screen.nearest(queries, k, effort, *[eligible] * bool(eligible)) if screen else None
+        if self.checks_queries and effort == 0 and (attempt is None or attempt.floor is not None):
+            check_values(queries, self.metric, self.metric.largest)
         if screen is None or attempt is None:
             return self._scan_nearest(queries, k, eligible)
         dispatch.note("search", screen.family)
