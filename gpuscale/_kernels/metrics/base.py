@@ -106,6 +106,10 @@ class Metric:
         """This metric, with any parameter that it still needs estimated from the rows."""
         return self
 
+    def work_each(self, n_features: int) -> int:
+        """The operations that each feature of a pair takes, if a plain metric takes 1."""
+        return 1
+
     def check_width(self, n_features: int) -> None:
         pass
 

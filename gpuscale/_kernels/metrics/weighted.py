@@ -120,6 +120,9 @@ class Mahalanobis(Weighted):
             return self
         return self._with_array(np.linalg.inv(np.atleast_2d(np.cov(rows().astype(np.float64).T))))
 
+    def work_each(self, n_features: int) -> int:
+        return n_features
+
     @cached_property
     def whitening(self) -> Whitening:
         """A square root of VI. Its error is measured, so nothing rests on the solver's accuracy."""
@@ -134,7 +137,7 @@ class Mahalanobis(Weighted):
         # The second term covers the rounding of the first, and of the formula in `between`.
         rounding = float64_error(len(unit)) * float(np.linalg.norm(unit) + np.sum(rotation * rotation))
         excess = float(np.linalg.norm(symmetric - rotation @ rotation.T)) + rounding
-        least = eigenvalues[0] - 2 * excess
+        least = float(eigenvalues[0]) - 2 * excess
         return Whitening(Euclidean(), scales, rotation, excess, least**-0.5 if least > 0 else math.inf)
 
     def between(self, a: Array, b: Array) -> Array:
