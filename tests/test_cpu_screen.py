@@ -6,9 +6,11 @@ The bounds are therefore also tested on rows whose errors all point the same way
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import gpuscale as gs
-from gpuscale._kernels.cpu import rounding, screen, tile
+from gpuscale._kernels.cpu import plan, rounding, screen, tile
+from gpuscale._kernels.metrics import Metric
 from tests import oracle
 from tests.test_search import check_nearest, check_within
 
@@ -21,11 +23,17 @@ def bits(request, monkeypatch):
     monkeypatch.setattr(screen, "_coarse_allowance", lambda *_: 10**9 if request.param == 8 else 0)
 
 
-def widths_built(model):
-    return {
-        8 if coarse else 16
-        for coarse in model._corpus._indexes["numpy", 0, model.n_samples_fit_]._screens["cpu"]._indexes
-    }
+@pytest.fixture
+def stages(monkeypatch):
+    """How each batch was screened, and the number of its queries."""
+    used = []
+
+    def record(rows, metric, stage, queries, *rest):
+        used.append(("projected" if stage.projection else 8 if stage.allowance else 16, len(queries)))
+        return plan.Plan(rows, metric, stage, queries, *rest)
+
+    monkeypatch.setattr(screen, "Plan", record)
+    return used
 
 
 def found_at_exactly_its_distance(X, query, metric):
@@ -76,12 +84,64 @@ def test_hard_data_at_each_width(backend, bits, kind):
 
 
 @needs_bytes
-def test_8_bits_are_dropped_only_where_they_are_too_coarse(backend):
-    for kind, widths in (("normal", {8}), ("shell", {8, 16})):
-        X, queries = oracle.make(kind, 12_000, 40, 32)
-        model = gs.NearestNeighbors().fit(X)
-        assert (model.kneighbors(np.r_[queries, X[:1]])[1][:40] == oracle.nearest(queries, X, 5)[1]).all()
-        assert widths_built(model) == widths
+def test_8_bits_are_dropped_only_where_they_are_too_coarse(backend, stages):
+    for kind, widths in (("normal", [8] * 7), ("shell", [8, 16, 8, 16, 16, 8, 16, 16, 16, 16])):
+        X, queries = oracle.make(kind, 24_000, 20, 32)
+        model, expected = gs.NearestNeighbors().fit(X), oracle.nearest(queries, X, 5)[1]
+        stages.clear()
+        for _ in range(7):
+            assert_array_equal(model.kneighbors(queries)[1], expected)
+        assert [width for width, _ in stages] == widths
+
+
+@needs_bytes
+@pytest.mark.parametrize("metric", ["cosine", "correlation", "inner_product"])
+def test_queries_of_zeros_slow_nothing(backend, stages, metric):
+    X, queries = oracle.make("normal", 24_000, 40, 32)
+    queries[3:] = 0
+    check_nearest(backend, X, queries, 5, metric)
+    model = gs.NearestNeighbors(metric=metric).fit(X)
+    assert model.kneighbors(queries[3:], mask=np.arange(len(X)) > 6)[1][0].tolist() == [7, 8, 9, 10, 11]
+    assert {width for width, _ in stages} == {8}
+
+
+@needs_bytes
+def test_one_odd_query_does_not_slow_the_next(backend, stages):
+    X, queries = oracle.make("shell", 24_000, 1, 32)
+    model = gs.NearestNeighbors().fit(X[:20_000])
+    model.kneighbors(queries), model.kneighbors(X[:1])
+    assert [width for width, _ in stages] == [8, 16, 8]
+
+
+@needs_bytes
+@pytest.mark.parametrize("k", [1, 10, 40])
+def test_guessed_upper_bounds_are_checked(backend, stages, monkeypatch, k):
+    monkeypatch.setattr(screen, "_coarse_allowance", lambda *_: 10**9)
+    X, queries = oracle.make("normal", 3000, 60, 100)
+    check_nearest(backend, X, queries, k)
+    assert stages == [(8, 60)]
+    monkeypatch.setattr(plan, "_CAUTION", -10.0)  # every guess is then as low as the lower bound
+    check_nearest(backend, X, queries, k)
+    assert len(stages) == 3
+
+
+@pytest.mark.parametrize("metric", ["manhattan", "chebyshev"])
+def test_sentinel_values_leave_other_rows_their_precision(backend, metric):
+    X, queries = oracle.make("normal", 9000, 12, 20)
+    X[::300, 0] = X[7::500, 5] = queries[0, 5] = -99999
+    check_nearest(backend, X, queries, 20, metric)
+    tree, is_odd = screen.CpuScreen(X, Metric.named(metric))._tree, X.min(axis=1) < -100
+    for leaf in np.flatnonzero(tree.left == 0):
+        assert len(set(is_odd[tree.order[tree.start[leaf] : tree.stop[leaf]]])) == 1
+
+
+def test_a_quick_cosine_never_drops_a_neighbour(backend, bits):
+    # Multiples of one row tie but for rounding, so any of them may be the one that the estimate misjudges.
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal(64) * rng.uniform(1, 2, (2000, 1)) * 10.0 ** rng.choice([0, -170, 170], (2000, 1))
+    queries = rng.standard_normal((20, 64))
+    expected = np.argsort(gs.pairwise_distances(queries, X, "cosine"), axis=1, kind="stable")[:, :5]
+    assert_array_equal(gs.NearestNeighbors(metric="cosine").fit(X).kneighbors(queries)[1], expected)
 
 
 @pytest.mark.parametrize("k", [1, 40])

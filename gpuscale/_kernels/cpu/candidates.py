@@ -3,15 +3,22 @@
 A query's `ceiling` is its k-th smallest upper bound, kept up to date for a small k and otherwise selected now
 and then. It holds every row whose lower bound is not above that. Exact distances wait as long as there is
 room, since most rows drop out meanwhile.
+
+The upper bounds of 8 bits are far too careful, so a search may guess lower ones. Lower bounds are never
+guessed: every row that was dropped lies above the ceiling. So the answer is proven if, in the end, its k-th
+exact score is not above the ceiling. A projection gives no upper bounds at all. Its guesses only say which
+rows to work out first, and exact distances alone set its ceiling.
 """
+
+import math
 
 import numpy as np
 
-from ..contracts import FEW_ROUNDINGS
-from .formulas import measure, measures_singly, to_score
+from ..contracts import FEW_ROUNDINGS, NOBODY, float64_error
+from .formulas import is_beyond, measure, measures_singly, to_score
 from .jit import inlined, routine
-from .pointers import FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
-from .rows import gather_block, open_matrix, prefetch_row, prepare
+from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
+from .rows import gather_block, is_directional, open_matrix, prefetch_row, prepare, read_row, to_direction
 from .simd import (
     WIDTH,
     at_most,
@@ -31,6 +38,8 @@ Job = Struct(
     index=INT,
     rows=INT,
     queries=INT,
+    screened=INT,  # the queries as the index sees them: projected, or as they are
+    labels=INT,
     numbers=INTS,  # each slot's row in the queries
     homes=INTS,  # the node that each slot searches first
     n_slots=INT,
@@ -38,11 +47,15 @@ Job = Struct(
     last=INT,
     k=INT,  # 0 for a radius search
     radii=FLOATS,  # one for each of the queries
+    span=FLOAT,  # an upper bound is taken to lie this share of the way from the lower bound to the sure one
+    stretch=FLOAT,  # as in `projection`, or 0 without one
+    blurs=FLOATS,  # of each query and any row together
     # Results: (queries, k) or, for a radius, up to `room` triples and each slot's whole count.
     out_distances=FLOATS,
     out_rows=INTS,
     out_queries=INTS,
     out_counts=INTS,
+    unproven=INTS,  # set to 1 for a query whose guesses were too low
     room=INT,
     n_out=INT,
     allowance=INT,  # exact distances left before a coarse screen has cost more than it saves
@@ -64,6 +77,7 @@ Job = Struct(
     bases=FLOATS,
     slacks=FLOATS,
     terms=FLOAT32S,
+    lane_labels=WORDS,
     # Scratch.
     active=INTS,
     stack=INTS,
@@ -76,6 +90,18 @@ Job = Struct(
     spare_rows=INTS,
 )
 open_job = Job.open
+_float64_error = inlined(float64_error)
+_BETWEEN_REVIEWS = 128  # rows of a projected search: each review costs k exact distances
+
+
+@inlined
+def _schedule_review(job: Record, slot: int) -> None:
+    due, held = job.capacity - WIDTH, job.n_held[slot]  # `_kth_smallest` writes past the last row
+    if job.stretch:
+        due = min(due, held + 4 * job.k + _BETWEEN_REVIEWS)
+    elif job.k and not job.tracked:
+        due = min(due, max(job.k, held * 3 // 2 + 1))
+    job.review_at[slot] = due
 
 
 @inlined
@@ -86,7 +112,7 @@ def reset(job: Record, slot: int) -> None:
     else:
         job.ceilings[slot] = to_score(open_matrix(job.rows), job.radii[job.numbers[slot]])
         job.out_counts[slot] = 0
-    job.review_at[slot] = job.capacity if job.tracked or job.k == 0 else job.k
+    _schedule_review(job, slot)
     for offset in range(0, job.tracked, WIDTH):
         store(job.bounds, slot * job.tracked + offset, splat(np.inf))
 
@@ -104,7 +130,7 @@ def offer(job: Record, slot: int, row: int, lower: float, upper: float) -> float
             these = load(bounds, offset)
             store(bounds, offset, minimum(these, maximum(shift_in(before, these), splat(upper))))
             before = these
-        job.ceilings[slot] = bounds[job.k - 1]
+        job.ceilings[slot] = min(ceiling, bounds[job.k - 1])
     if count == job.review_at[slot]:
         _review(job, slot)
     return job.ceilings[slot]
@@ -134,7 +160,8 @@ def _kth_smallest(values: Pointer, count: int, k: int) -> float:
 
 
 @routine
-def _measure_held(job: Record, slot: int, held: Pointer, count: int, out: Pointer) -> None:
+def _measure_held(job: Record, slot: int, held: Pointer, count: int, furthest: float, out: Pointer) -> None:
+    """A row that is quickly seen to lie beyond `furthest` gets NaN."""
     X = open_matrix(job.rows)
     single = measures_singly(X)
     step = 1 if single else WIDTH
@@ -146,7 +173,12 @@ def _measure_held(job: Record, slot: int, held: Pointer, count: int, out: Pointe
         for place in range(first + ahead, min(first + ahead + step, count)):
             prefetch_row(X, held[place])
         if single:
-            prepare(X, held[first], job.block)
+            read_row(X, held[first], job.block)
+            if is_beyond(X, job.query, job.block, furthest):
+                out[first] = np.nan
+                continue
+            if is_directional(X):
+                to_direction(X, job.block)
         else:
             gather_block(X, at(held, first), count - first, job.spare, job.block)
         measure(X, job.query, job.block, single, job.spare)
@@ -180,10 +212,10 @@ def _resolve(job: Record, slot: int, up_to: float) -> int:
         held[end] = spare_rows[later] = row
         spare_keys[later], uppers[known + later] = lower, upper
         end, later = end + (upper <= up_to), later + (upper > up_to)
-    _measure_held(job, slot, at(held, known), end - known, at(keys, known))
+    furthest = job.radii[job.numbers[slot]] if k == 0 else keys[k - 1] if known == k else np.inf
+    _measure_held(job, slot, at(held, known), end - known, furthest if k else np.inf, at(keys, known))
     job.allowance -= end - known
     X, count = open_matrix(job.rows), known
-    furthest = job.radii[job.numbers[slot]] if k == 0 else keys[k - 1] if known == k else np.inf
     for place in range(known, end):
         distance = keys[place]
         held[count], keys[count] = held[place], distance
@@ -210,8 +242,19 @@ def _resolve(job: Record, slot: int, up_to: float) -> int:
     if k and count >= k:
         for place in range(k if job.tracked else 0):
             job.bounds[slot * job.tracked + place] = uppers[place]
-        job.ceilings[slot] = uppers[k - 1]
+        job.ceilings[slot] = min(job.ceilings[slot], _as_screened(job, slot, uppers[k - 1]))
     return _drop_beaten(job, slot)
+
+
+@inlined
+def _as_screened(job: Record, slot: int, score: float) -> float:
+    """The highest score that the index can give to a pair whose exact score is this."""
+    if not job.stretch:
+        return score
+    X = open_matrix(job.rows)
+    error = _float64_error(X.features)
+    apart = math.sqrt(2 * (score + error * (score + is_directional(X))))
+    return _above((apart * job.stretch + job.blurs[job.numbers[slot]]) ** 2 / 2)
 
 
 @inlined
@@ -239,23 +282,28 @@ def _count_certain(job: Record, slot: int) -> None:
 @routine
 def _thin_out(job: Record, slot: int, most: int) -> None:
     """Leaves at most `most` rows waiting. The likeliest go first, since they bring the ceiling down."""
-    if job.k and not job.tracked:
-        kth = _kth_smallest(at(job.uppers, slot * job.capacity), job.n_held[slot], job.k)
+    uppers, known = at(job.uppers, slot * job.capacity), job.n_exact[slot]
+    if job.stretch:
+        _resolve(job, slot, _kth_smallest(at(uppers, known), job.n_held[slot] - known, job.k + 2))
+    elif job.k and not job.tracked:
+        kth = _kth_smallest(uppers, job.n_held[slot], job.k)
         job.ceilings[slot] = min(job.ceilings[slot], kth)
     if job.k == 0 and job.n_out >= job.room:  # nothing more can be stored
         _count_certain(job, slot)
     waiting = _drop_beaten(job, slot)
     if waiting > most and job.k and waiting > job.k + 4:
-        waiting = _resolve(job, slot, job.ceilings[slot])
+        likeliest = job.ceilings[slot]
+        if job.stretch:
+            likeliest = _kth_smallest(at(uppers, job.n_exact[slot]), waiting, waiting // 4 + 1)
+        waiting = _resolve(job, slot, likeliest)
     if waiting > most:
         _resolve(job, slot, np.inf)
 
 
 @routine
 def _review(job: Record, slot: int) -> None:
-    _thin_out(job, slot, (job.capacity - job.k) * 3 // 4)
-    if job.k and not job.tracked:
-        job.review_at[slot] = min(job.capacity, job.n_held[slot] * 3 // 2 + 1)
+    _thin_out(job, slot, (job.capacity - WIDTH - job.k) * 3 // 4)
+    _schedule_review(job, slot)
 
 
 @routine
@@ -265,7 +313,10 @@ def finish(job: Record, slot: int) -> None:
     prefetch(job.out_distances, out)
     prefetch(job.out_rows, out)
     _thin_out(job, slot, 0)
+    is_guessed = job.span < 1 and not job.stretch and job.ceilings[slot] < np.inf
+    if is_guessed and not (job.n_exact[slot] == k and job.uppers[first + k - 1] <= job.ceilings[slot]):
+        job.unproven[job.numbers[slot]] = 1
     for place in range(k):  # a part of the rows may have fewer than k
         known = place < job.n_exact[slot]
         job.out_distances[out + place] = job.lowers[first + place] if known else np.inf
-        job.out_rows[out + place] = job.held[first + place] if known else 2**62
+        job.out_rows[out + place] = job.held[first + place] if known else NOBODY

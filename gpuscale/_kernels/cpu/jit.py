@@ -18,7 +18,7 @@ from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from . import cache, loader
+from . import cache, instructions, loader
 
 if numba.config.DISABLE_JIT:
     raise ImportError("NUMBA_DISABLE_JIT is set")
@@ -28,7 +28,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # LLVM's triple, model and features
 _FEATURES = _PROCESSOR[2].split(",")
 _IS_ARM = _PROCESSOR[0].startswith(("aarch64", "arm64"))
-VECTOR_BYTES = 64 if "+avx512bw" in _FEATURES else 32 if "+avx2" in _FEATURES else 16
+INSTRUCTIONS = instructions.best_for(_FEATURES)
+VECTOR_BYTES = INSTRUCTIONS.vector_bytes
 HAS_FLOAT16 = _IS_ARM or "+f16c" in _FEATURES
 # All that shapes machine code besides the source.
 TARGET = cache.digest(

@@ -25,12 +25,13 @@ from .leaves import (
 from .pointers import Packed, Pointer, Record, at
 from .rounding import FLOAT32_ERROR, round_for_differences, round_rows_for_products
 from .rows import embed, embed_block, gather_block, open_matrix, prefetch_row
-from .simd import WIDTH, Lanes, load, max_of, maximum, min_of, minimum, padded, splat, store
+from .simd import WIDTH, load, max_of, maximum, median, min_of, minimum, padded, splat, store
 from .tile import PANEL_ROWS
 from .tree import Tree
 
 
 def pack(rows: Packed, tree: Tree, n_features: int, metric: Metric, coarse: bool) -> Packed:
+    """The index keeps only the address of the rows. A search of its panels does not read them."""
     geometry = GEOMETRIES.index("boxes only" if metric.is_above_chebyshev else metric.geometry)
     features = metric.embedded_width or n_features
     width, n_words, n_nodes = padded(features), -(-features // (4 if coarse else 2)), len(tree.start)
@@ -43,7 +44,7 @@ def pack(rows: Packed, tree: Tree, n_features: int, metric: Metric, coarse: bool
     boxes, places = aligned_empty((n_nodes, 2, width), "float64"), int(n_panels.sum()) * PANEL_ROWS
     index = Index.pack(
         **tree._asdict(),
-        rows=rows,
+        rows=rows.address,
         geometry=geometry,
         coarse=coarse,
         on_sphere=metric.on_unit_sphere,
@@ -78,11 +79,6 @@ def pack(rows: Packed, tree: Tree, n_features: int, metric: Metric, coarse: bool
     return index
 
 
-@inlined
-def _median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    return maximum(minimum(a, b), minimum(maximum(a, b), c))
-
-
 @routine
 def _find_centre(index: Record, X: Record, leaf: int, nine: Pointer) -> None:
     """A mean of medians of nine rows, which outliers do not drag away from the rest."""
@@ -96,8 +92,8 @@ def _find_centre(index: Record, X: Record, leaf: int, nine: Pointer) -> None:
         for offset in range(0, width, WIDTH):
             for row in range(3):
                 cell = at(nine, row * width + offset)
-                store(cell, 0, _median(load(cell, 0), load(cell, 3 * width), load(cell, 6 * width)))
-            middle = _median(load(nine, offset), load(nine, width + offset), load(nine, 2 * width + offset))
+                store(cell, 0, median(load(cell, 0), load(cell, 3 * width), load(cell, 6 * width)))
+            middle = median(load(nine, offset), load(nine, width + offset), load(nine, 2 * width + offset))
             store(centre, offset, middle / splat(rounds) + (load(centre, offset) if turn else splat(0.0)))
 
 

@@ -15,7 +15,7 @@ Everything works on blocks of eight rows or queries, with one vector for each fe
 from typing import Any
 
 from ..contracts import UNDERFLOW
-from .jit import inlined, routine
+from .jit import INSTRUCTIONS, inlined, routine
 from .leaves import DOT, LARGEST_SIZE, SMALLEST_REACH, SQUARES, SUM_OF_SIZES
 from .pointers import Pointer, Record, at
 from .simd import (
@@ -26,19 +26,22 @@ from .simd import (
     load,
     maximum,
     minimum,
+    multiply_add,
     nearest,
     root,
     splat,
     store,
     store_words,
 )
-from .tile import CHUNK
+from .tile import CHUNK, HAS_NARROW_SUMS
 
 FULL = 32000.0  # a norm that keeps entries inside 16 bits and products inside 32
 CHEBYSHEV_FULL = 4000.0  # leaves room for a query seven times as far out
-# 8-bit products are summed in 16 bits, half a chunk to a sum. Rounding adds under 2.9 to the norm of so many
-# values, and 181**2 fits. Two neighbouring products must fit as well, and 255 * 128 does.
+# Where 8-bit products are summed in 16 bits, half a chunk goes to a sum. Rounding adds under 2.9 to the norm
+# of so many values, and 181**2 fits. Two neighbouring products must fit as well, and 255 * 128 does.
 _HALF_CHUNK_FULL, _BYTE_FULL = 178.0, 127.0
+_ROW_BIAS = 0.0 if INSTRUCTIONS.has_signed_rows else 128.0  # which makes the rows' bytes unsigned
+_SIGNED, _UNSIGNED = 0x808080, -(2**31)  # the bits to flip in a word whose three low bytes have that bias
 FLOAT32_ERROR = 2.0**-20  # twice the seven roundings between the float64 values and a float32 score
 # A float32 loses up to 1.2e-38 to underflow. The score's terms are in units of the leaf's reach, and the
 # loss in a row's step is then multiplied by the query's length, in steps.
@@ -77,12 +80,15 @@ def _choose_steps(index: Record, block: Pointer, are_queries: bool) -> tuple[Lan
         for feature in range(first, min(first + CHUNK, index.features), 4):
             a, b, c, d = _four(block, feature)
             a, b, c, d = absolute(a), absolute(b), absolute(c), absolute(d)
-            even, odd = even + (a * a + b * b), odd + (c * c + d * d)
-            pairs = maximum(a + b, c + d) if are_queries else maximum(maximum(a, b), maximum(c, d))
-            largest = maximum(pairs, largest)
+            even, odd = even + multiply_add(a, a, b * b), odd + multiply_add(c, c, d * d)
+            if are_queries and HAS_NARROW_SUMS:
+                largest = maximum(maximum(a + b, c + d), largest)
+            else:
+                largest = maximum(maximum(maximum(a, b), maximum(c, d)), largest)
         squared, widest = squared + (even + odd), maximum(maximum(even, odd), widest)
     if index.coarse:
-        steps = maximum(root(widest) * splat(1 / _HALF_CHUNK_FULL), largest * splat(1 / _BYTE_FULL))
+        steps = largest * splat(1 / _BYTE_FULL)
+        steps = maximum(root(widest) * splat(1 / _HALF_CHUNK_FULL), steps) if HAS_NARROW_SUMS else steps
     else:
         steps = root(squared) * splat(1 / FULL)
     return squared, maximum(steps, splat(SMALLEST_REACH / FULL))  # squares may have underflowed
@@ -92,13 +98,13 @@ def _choose_steps(index: Record, block: Pointer, are_queries: bool) -> tuple[Lan
 def _round(values: Lanes, per_step: Lanes, losses: Lanes, norms: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     exact = values * per_step
     whole = nearest(exact)
-    return whole, losses + (exact - whole) * (exact - whole), norms + whole * whole
+    return whole, multiply_add(exact - whole, exact - whole, losses), multiply_add(whole, whole, norms)
 
 
 @inlined
 def _undo_bias(total: Lanes) -> Lanes:
-    """-128 * total, wrapped into 16 bits: it cancels the 128 that makes the rows' bytes unsigned."""
-    return (total - nearest((total - splat(0.5)) * splat(1 / 512)) * splat(512.0)) * splat(-128.0)
+    """What cancels the rows' bias, wrapped into 16 bits."""
+    return (total - nearest((total - splat(0.5)) * splat(1 / 512)) * splat(512.0)) * splat(-_ROW_BIAS)
 
 
 @routine
@@ -119,15 +125,22 @@ def _round_block(
             d, lost, summed = _round(d, per_step, lost, summed)
             losses, norms = losses + lost, norms + summed
             if index.coarse:
-                word = (a + b * splat(2.0**8)) + (c * splat(2.0**16) + d * splat(2.0**24)) + splat(0x808080)
-                store_words(out, (feature >> 2) * pitch, word, 0x808080 if are_queries else -(2**31))
+                low = multiply_add(b, splat(2.0**8), a + splat(_SIGNED))
+                word = multiply_add(multiply_add(d, splat(2.0**8), c), splat(2.0**16), low)
+                store_words(
+                    out, (feature >> 2) * pitch, word, _SIGNED if are_queries or not _ROW_BIAS else _UNSIGNED
+                )
                 even, odd = even + (a + b), odd + (c + d)
             else:
                 _store_pair(out, (feature >> 1) * pitch, a, b)
                 if feature + 2 < index.features:
                     _store_pair(out, ((feature >> 1) + 1) * pitch, c, d)
-        if index.coarse and are_queries:  # where each 16-bit sum starts
-            _store_pair(out, (index.n_words + first // CHUNK) * pitch, _undo_bias(even), _undo_bias(odd))
+        if index.coarse and are_queries:  # where each sum starts
+            start = (index.n_words + first // CHUNK) * pitch
+            if HAS_NARROW_SUMS:
+                _store_pair(out, start, _undo_bias(even), _undo_bias(odd))
+            else:
+                store_words(out, start, (even + odd) * splat(-_ROW_BIAS), 0)
     return squared, steps, root(losses), root(norms)
 
 

@@ -1,38 +1,37 @@
 """The CPU search: a tree of 8-bit or 16-bit leaves, screened, re-ranked and proven in one kernel."""
 
-from collections.abc import Callable
-from functools import partial
-from itertools import pairwise, product
-from typing import Any
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from itertools import product
+from typing import TypeVar
 
 import numpy as np
 
 from ..._arrays.core import Array
-from ..._arrays.memory import budget, spans
-from ..contracts import ANY_ROOM, Attempt, Pairs, Radius, Room, Triples
-from ..metrics import Metric, is_whole_power
+from ..._arrays.memory import budget, fits
+from ..contracts import ANY_ROOM, Attempt, Eligible, Pairs, Radius, Room, Triples
+from ..metrics import Metric
 from ..portable.ranking import radii_of, rank
-from . import panels, threads, tree
-from .candidates import Job
-from .jit import kernel
-from .pointers import Packed, at
+from . import panels, projection, threads, tree
+from .jit import INSTRUCTIONS, kernel
+from .plan import Plan, Stage, query_matrix
+from .pointers import at
 from .rows import FORMULAS, as_matrix, is_readable
-from .simd import WIDTH, padded
 from .sorting import sort_pairs
-from .tile import HAS_BYTE_PRODUCT, PANEL_ROWS, QUERIES
-from .traversal import find_homes, search
+from .tile import HAS_BYTE_PRODUCT
+from .traversal import search
+
+Result = TypeVar("Result")
 
 # Few features let boxes exclude most leaves, so leaves are small. With many, a leaf only has to outweigh
 # rounding each query for it.
-_LEAF_SIZES = {6: 256, 12: 512, 24: 2048}
-_LARGEST_LEAF = 4096
-_FEWEST_COARSE = 13  # features; with fewer, boxes do more than narrower integers
-_MOST_TRACKED = 32  # keeping k bounds sorted takes time in k
-_MOST_SLOTS = 510
-_CACHED = 2**23  # bytes of a job's slots
-_JOB_WORK = 1e10  # queries x rows x features in one call of the kernel: a fraction of a second
+_LEAF_SIZES = {6: 256, 12: 512, 24: 2048, 96: 4096}
+_LARGEST_LEAF, _PROJECTED_LEAF = 16384, 2048
+# With fewer features, boxes do more than narrower integers. With more, sums of bytes overflow.
+_COARSE_FEATURES = range(13, 2**17)
 _FIRST_ROOM = 2**17  # pairs that a job can store while nothing is known of the density
-_THREAD_WORK = 2e6  # less than this does not pay for waking a thread
 
 
 def screen(X: Array, metric: Metric, largest: float) -> "CpuScreen":
@@ -41,12 +40,29 @@ def screen(X: Array, metric: Metric, largest: float) -> "CpuScreen":
 
 def _coarse_allowance(n_rows: int, n_features: int) -> int:
     """The exact distances for each query that 8 bits pay for, against 16. It is 0 if they gain too little."""
-    cycles_saved, cycles_each = n_rows * n_features / 50, 1.5 * n_features + 100
-    allowance = int(cycles_saved / cycles_each)
-    return allowance if allowance >= 24 and n_features >= _FEWEST_COARSE else 0
+    allowance = int(n_rows * n_features / INSTRUCTIONS.byte_rate / projection.exact_cycles(n_features))
+    return allowance if allowance >= 24 and n_features in _COARSE_FEATURES else 0
+
+
+class _Setbacks:
+    """Passes over a stage that keeps running out of allowance, for ever longer. Once is no reason to."""
+
+    def __init__(self) -> None:
+        self._in_a_row: Counter[tuple[Stage, int]] = Counter()
+        self._to_skip: Counter[tuple[Stage, int]] = Counter()
+
+    def may_try(self, stage: Stage, k: int) -> bool:
+        self._to_skip[stage, k] -= 1
+        return self._to_skip[stage, k] < 0
+
+    def record(self, stage: Stage, k: int, failed: bool) -> None:
+        self._to_skip[stage, k] = (2 ** self._in_a_row[stage, k] - 1) * failed
+        self._in_a_row[stage, k] = (self._in_a_row[stage, k] + 1) * failed
 
 
 class CpuScreen:
+    """It tries the cheapest stage first: a projection, 8 bits, and then 16 bits, which always serve."""
+
     family = "cpu"
 
     def __init__(self, X: Array, metric: Metric) -> None:
@@ -54,54 +70,105 @@ class CpuScreen:
         n_rows, n_features = X.shape
         leaf_size = next((size for most, size in _LEAF_SIZES.items() if n_features <= most), _LARGEST_LEAF)
         self.speed = (6e10 if metric.geometry else 2e9) * (max(1, n_rows / 2**14) if n_features <= 4 else 1)
-        self.rows = as_matrix(X, metric)
-        self.tree = tree.grow(self.rows, n_rows, n_features, leaf_size if n_rows > 512 else n_rows)
+        self._rows, has_one_step = as_matrix(X, metric), metric.geometry in ("manhattan", "chebyshev")
+        self._tree = tree.grow(
+            self._rows, n_rows, n_features, max(leaf_size, 512 * (n_rows <= 512)), has_one_step
+        )
         suited = HAS_BYTE_PRODUCT and metric.geometry in ("euclidean", "dot")
-        self._allowance = _coarse_allowance(n_rows, n_features) if suited else 0
-        self._too_coarse: set[int] = set()  # the values of k that ran out of allowance
-        self._indexes: dict[bool, Packed] = {}
-        self.index(coarse=self._allowance > 0)
+        allowance = _coarse_allowance(n_rows, n_features) if suited else 0
+        self._first = self._stage(allowance) if allowance else self._fine
+        self._setbacks, self._n_asked = _Setbacks(), 0
+        self._projected: Stage | None = None
+        self._trial: projection.Trial | None = None
+        is_large = n_rows >= projection.FEWEST_ROWS and n_features >= projection.FEWEST_FEATURES
+        self._may_project = is_large and allowance > 0 and metric.geometry == "euclidean"
 
-    def index(self, coarse: bool) -> Packed:
-        if coarse not in self._indexes:
-            self._indexes[coarse] = panels.pack(self.rows, self.tree, self.X.shape[1], self.metric, coarse)
-        return self._indexes[coarse]
+    def _stage(self, allowance: int | None) -> Stage:
+        index = panels.pack(
+            self._rows, self._tree, self.X.shape[1], self.metric, coarse=allowance is not None
+        )
+        return Stage(self._tree, index, self.X.shape[1], allowance)
+
+    @cached_property
+    def _fine(self) -> Stage:
+        return self._stage(None)
+
+    def _consider_projecting(self, queries: Array, k: int) -> None:
+        """Projects the rows once the queries so far, and these, would have paid for that."""
+        self._n_asked += len(queries)
+        if not (self._may_project and projection.worth_trying(len(self.X), self.X.shape[1], self._n_asked)):
+            return
+        self._may_project = False  # which keeps the trial's own search, and other threads, out of here
+
+        def reach(chosen: Array) -> Array:
+            return np.sqrt(2 * self.metric.to_score(self.nearest(queries[chosen], k, 0).distances[:, -1]))
+
+        asked = query_matrix(queries, self.metric)
+        trial = self._trial = self._trial or projection.try_out(
+            self._rows, self.X.shape, asked, len(queries), reach
+        )
+        if trial and self._n_asked < trial.n_queries:
+            self._may_project = True
+        elif trial and fits(8 * len(self.X) * trial.projection.width, self.X):
+            self.project(trial.projection)
+
+    def project(self, mapping: projection.Projection) -> None:
+        (n_rows, n_features), (points, blurs) = self.X.shape, mapping(self._rows, len(self.X))
+        rows = as_matrix(points, projection.PLAIN)
+        # Rows that project alike need not be equal, so no leaf may pass for copies of one row.
+        grown = tree.grow(rows, n_rows, mapping.width, _PROJECTED_LEAF)
+        grown.uniform[:] = 0
+        index = panels.pack(rows, grown, mapping.width, projection.PLAIN, coarse=True)
+        saved = projection.screen_cycles(n_rows, n_features - mapping.width)
+        allowance = math.ceil(saved / projection.exact_cycles(n_features))
+        self._projected = Stage(grown, index, mapping.width, allowance, mapping, float(blurs.max()))
+
+    def _stages(self, k: int) -> Iterator[Stage]:
+        for stage in (self._projected if k else None, self._first):
+            if stage and (stage.allowance or 0) > k and self._setbacks.may_try(stage, k):
+                yield stage
+        yield self._fine
 
     def batch_limit(self, k: int) -> int:
-        return max(1, budget(self.X) // (64 * k + 128))
+        projected = 2 * self.X.shape[1] if self._may_project or self._projected else 0
+        return max(1, budget(self.X) // (64 * k + 128 + projected))
 
     def _run(
-        self, queries: Array, k: int, work: Callable[["_Plan", slice, int], Any]
-    ) -> tuple["_Plan", list[Any]]:
-        """work(plan, chunk, part) for every chunk and part. It gives None if 8 bits proved too coarse."""
-        coarse = self._allowance > k and k not in self._too_coarse
-        plan = _Plan(self, queries, k, self._allowance + 3 * k if coarse else None)
+        self, queries: Array, k: int, work: Callable[[Plan, slice, int], Result | None],
+        eligible: Eligible | None = None, may_guess: bool = False,
+    ) -> tuple[Plan, list[Result]]:  # fmt: skip
+        """work(plan, chunk, part) for every chunk and part. It gives None if it ran out of allowance."""
+        for stage in self._stages(k):
+            plan = Plan(self._rows, self.metric, stage, queries, k, eligible, may_guess)
+            found = _every_job(plan, work)
+            self._setbacks.record(stage, k, failed=found is None)
+            if found is not None:
+                break
+        assert found is not None
+        return plan, found
 
-        def attempt(item: tuple[slice, int]) -> Any:
-            found = None if coarse and k in self._too_coarse else work(plan, *item)
-            if found is None:
-                self._too_coarse.add(k)
-            return found
+    def nearest(self, queries: Array, k: int, effort: int, eligible: Eligible | None = None) -> Attempt:
+        """The answer is always proven. Only an effort of 0 starts from guessed upper bounds."""
 
-        found = threads.each(attempt, list(product(plan.chunks, range(len(plan.parts)))))
-        return self._run(queries, k, work) if any(each is None for each in found) else (plan, found)
-
-    def nearest(self, queries: Array, k: int, effort: int) -> Attempt:
         def new_answer() -> tuple[Array, Array]:
             return np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
 
-        whole = new_answer()
-
-        def work(plan: _Plan, chunk: slice, part: int) -> tuple[Array, Array] | None:
+        def work(plan: Plan, chunk: slice, part: int) -> tuple[Array, Array] | None:
             answer = new_answer() if part else whole  # rows are only parted when there is a single chunk
             job = plan.job(chunk, part, *answer)
             return answer if search(job.address) >= 0 else None
 
-        plan, found = self._run(queries, k, work)
-        if len(plan.parts) == 1:
-            return Attempt(*whole, None)
-        distances, rows = map(np.hstack, zip(*found, strict=True))
-        return Attempt(*rank(distances, rows, k), None)
+        self._consider_projecting(queries, k)
+        whole = new_answer()
+        distances, rows = whole
+        plan, found = self._run(queries, k, work, eligible, may_guess=effort == 0)
+        if len(plan.parts) > 1:
+            distances, rows = map(np.hstack, zip(*found, strict=True))
+            distances, rows = rank(distances, rows, k)
+        if len(again := np.flatnonzero(plan.unproven)):
+            eligible = eligible.for_queries(again) if eligible else None
+            distances[again], rows[again], _ = self.nearest(queries[again], k, effort + 1, eligible)
+        return Attempt(distances, rows, None)
 
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
         radii = radii_of(queries, queries.shape[0], radius)
@@ -109,13 +176,14 @@ class CpuScreen:
         counts = np.zeros(len(queries), np.int64)
         for (chunk, _), (some, _) in zip(product(plan.chunks, plan.parts), found, strict=True):
             counts[plan.numbers[chunk]] += some
-        if any(triples is None for _, triples in found):
+        caught = [triples for _, triples in found if triples is not None]
+        if len(caught) < len(found):
             return Pairs(counts)
         ends = np.cumsum(counts) - counts
         distances, rows = np.empty(counts.sum()), np.empty(counts.sum(), np.int64)
 
         def arrange(chunk: int) -> None:
-            for _, (askers, some_rows, some_distances) in found[chunk * len(plan.parts) :][: len(plan.parts)]:
+            for askers, some_rows, some_distances in caught[chunk * len(plan.parts) :][: len(plan.parts)]:
                 _scatter(some_distances, some_rows, askers, ends, distances, rows)
             numbers = plan.numbers[plan.chunks[chunk]]
             _sort_each(
@@ -132,8 +200,22 @@ class CpuScreen:
         return Pairs(counts, rows, distances)
 
 
+def _every_job(plan: Plan, work: Callable[[Plan, slice, int], Result | None]) -> list[Result] | None:
+    """None as soon as one job gives None."""
+    failed: list[bool] = []
+
+    def attempt(item: tuple[slice, int]) -> Result | None:
+        found = None if failed else work(plan, *item)
+        if found is None:
+            failed.append(True)
+        return found
+
+    found = threads.each(attempt, list(product(plan.chunks, range(len(plan.parts)))))
+    return None if failed else [each for each in found if each is not None]
+
+
 def _catch(
-    radii: Array, room: Room, plan: "_Plan", chunk: slice, part: int
+    radii: Array, room: Room, plan: Plan, chunk: slice, part: int
 ) -> tuple[Array, Triples | None] | None:
     """One job's count for each slot, and its pairs unless the batch has outgrown its room.
 
@@ -158,122 +240,8 @@ def _catch(
         size = counted = count
 
 
-def _pair_cost(metric: Metric) -> int:
-    """The time of one pair, in screened pairs. A power that is not whole is a call for each feature."""
-    if metric.geometry:
-        return 1
-    return 30 if is_whole_power(metric.p) else 300
-
-
 def _spares(count: int) -> tuple[Array, Array, Array]:
     return np.empty(count), np.empty(count, np.int64), np.empty(count)
-
-
-class _Plan:
-    """How one batch is shared out: chunks of nearby queries and, if those are too few, parts of the rows."""
-
-    def __init__(self, screen: CpuScreen, queries: Array, k: int, allowance: int | None) -> None:
-        """`allowance` is for each query, and None asks for 16 bits."""
-        self._screen, self._k, self._allowance = screen, k, allowance
-        self._index = screen.index(coarse=allowance is not None)
-        self._queries = as_matrix(
-            queries if is_readable(queries) else queries.astype(np.float32), screen.metric
-        )
-        n_queries, (n_rows, n_features) = len(queries), screen.X.shape
-        self._width, self._depth = padded(n_features), len(screen.tree.levels) + 2
-        self._tracked = padded(k) if k <= _MOST_TRACKED else 0
-        # The wider bounds of 8 bits leave more rows waiting, and the more so with many features.
-        self._capacity = padded(3 * k + 48 if allowance is None else min(48, 5 + n_features // 20) * k + 128)
-        self._order_queries(n_queries)
-        work = n_rows * (n_features + 8) * _pair_cost(screen.metric)
-        # A screen needs many queries to pay for reading a leaf. Without one, a single query can take long.
-        fewest = 16 * QUERIES if screen.metric.geometry else 1
-        workers = int(min(threads.count(), 1 + n_queries * (work + 5e3 * k) // _THREAD_WORK))
-        self.workers = workers
-        self.caught = [0]  # the pairs that each job of a radius search has found
-        slot_bytes = 8 * self._tracked + 24 * self._capacity + 10 * self._width + 8 * self._depth
-        most = int(
-            min(
-                _MOST_SLOTS,
-                max(fewest, min(_JOB_WORK // work, _CACHED // slot_bytes)),
-                budget(screen.X) // (2 * workers * slot_bytes) or 1,
-            )
-        )
-        few = (
-            n_queries <= min(most, 2 * QUERIES * workers) and work > _THREAD_WORK and 8 * k * workers < n_rows
-        )
-        n_parts, sharers = (workers, 1) if few else (1, workers)
-        n_chunks = -(-n_queries // most)
-        size = -(-n_queries // (n_chunks + -n_chunks % sharers))
-        self.chunks = spans(n_queries, size + -size % QUERIES if size > QUERIES else size)
-        self.parts = list(pairwise(n_rows * part // n_parts for part in range(n_parts + 1)))
-
-    def _order_queries(self, count: int) -> None:
-        grown, homes = self._screen.tree, np.empty(count, np.int64)
-
-        def locate(span: slice) -> None:
-            spare = np.empty(self._width)
-            find_homes(
-                self._index.address, self._queries.address, int(self._k), span.start, span.stop, homes, spare
-            )
-
-        threads.each(locate, spans(count, 2**20 // (self._width + 64)))
-        places = grown.start[homes] >> max(0, len(grown.order).bit_length() - 16)
-        self.numbers = np.argsort(places.astype(np.uint16), kind="stable")  # 16 bits get a radix sort
-        self._homes = homes[self.numbers]
-
-    def job(
-        self,
-        chunk: slice,
-        part: int,
-        distances: Array,
-        rows: Array,
-        radii: Array = 0,
-        askers: Array = 0,
-        counts: Array = 0,
-    ) -> Packed:
-        """The last three are for a radius search."""
-        slots, width, capacity = chunk.stop - chunk.start, self._width, self._capacity
-        groups = -(-slots // QUERIES)
-        return Job.pack(
-            index=self._index,
-            rows=self._screen.rows,
-            queries=self._queries,
-            numbers=self.numbers[chunk],
-            homes=self._homes[chunk],
-            n_slots=slots,
-            first=self.parts[part][0],
-            last=self.parts[part][1],
-            k=self._k,
-            radii=radii,
-            out_distances=distances,
-            out_rows=rows,
-            out_queries=askers,
-            out_counts=counts,
-            room=len(rows),
-            n_out=0,
-            # A few odd queries must not condemn the coarse index for all that follow.
-            allowance=2**62 if self._allowance is None else self._allowance * max(slots, 16),
-            tracked=self._tracked,
-            bounds=slots * self._tracked,
-            capacity=capacity,
-            **dict.fromkeys(("held", "lowers", "uppers"), slots * capacity),
-            **dict.fromkeys(("n_exact", "n_held", "review_at", "ceilings"), slots),
-            **dict.fromkeys(("bases", "slacks"), groups * WIDTH),
-            embedded=slots * width,
-            group_words=WIDTH * width // 2,
-            rounded=groups * WIDTH * width // 2,
-            terms=groups * 3 * WIDTH,
-            active=slots * self._depth,
-            stack=6 * self._depth,
-            scores=QUERIES * PANEL_ROWS,
-            hits=QUERIES,
-            query=2 * width,
-            spare=WIDTH * width,
-            block=2 * WIDTH * width,
-            spare_keys=2 * capacity,
-            spare_rows=2 * capacity,
-        )
 
 
 @kernel

@@ -200,6 +200,11 @@ def store_some(_: Any, memory: Any, index: Any, count: Any, lanes: Any) -> Any:
 
 
 @inlined
+def median(a: Lanes, b: Lanes, c: Lanes) -> Lanes:
+    return maximum(minimum(a, b), minimum(maximum(a, b), c))
+
+
+@inlined
 def load_up_to(memory: Any, index: int, left: int, rest: float) -> Lanes:
     """`load_some`, without its mask while a whole vector is left."""
     return load(memory, index) if left >= WIDTH else load_some(memory, index, left, rest)

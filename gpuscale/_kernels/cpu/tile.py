@@ -4,29 +4,31 @@ A panel is laid out as [word][row], where a 32-bit word holds two 16-bit feature
 """
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from .jit import VECTOR_BYTES
+from .filtering import DIFFERENT, UNFILTERED
+from .jit import INSTRUCTIONS, VECTOR_BYTES
 from .pointers import FLOAT32S, INT, INTS, WORDS, call
 from .simd import I32, WIDTH, broadcast
 
 _LANES = VECTOR_BYTES // 4
 _VECTORS = 2
 PANEL_ROWS = _LANES * _VECTORS
-QUERIES = 8 if VECTOR_BYTES == 64 else 6  # their sums, two vectors of rows and a query fill the registers
-CHUNK = 64  # 8-bit features whose products are summed in 16 bits
-# No generic IR reliably becomes these, so other processors keep to 16 bits.
-HAS_BYTE_PRODUCT = VECTOR_BYTES >= 32
-_BYTE_PRODUCT = "llvm.x86.avx512.pmaddubs.w.512" if VECTOR_BYTES == 64 else "llvm.x86.avx2.pmadd.ub.sw"
-_PAIR_PRODUCT = "llvm.x86.avx512.pmaddw.d.512" if VECTOR_BYTES == 64 else "llvm.x86.avx2.pmadd.wd"
+QUERIES = INSTRUCTIONS.queries
+HAS_BYTE_PRODUCT = INSTRUCTIONS.byte_product is not None
+HAS_NARROW_SUMS = INSTRUCTIONS.widening is not None
+CHUNK = 64 if HAS_NARROW_SUMS else 2**17  # 8-bit features whose products fit one sum
 
 _I64 = ir.IntType(64)
 _SUMS, _SCORES = ir.VectorType(I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
 _PAIRS, _WIDE = ir.VectorType(ir.IntType(16), 2 * _LANES), ir.VectorType(I32, 2 * _LANES)
+
+_BYTES, _FLAGS = ir.VectorType(ir.IntType(8), VECTOR_BYTES), ir.VectorType(cgutils.bool_t, _LANES)
 
 
 def _halves(builder: Any, wide: Any) -> list[Any]:
@@ -48,10 +50,13 @@ def _add_products(builder: Any, sums: Any, query: Any, rows: Any) -> Any:
 
 def _add_byte_products(builder: Any, sums: Any, query: Any, rows: Any) -> Any:
     """The sums wrap around on the way, and only their final values have to fit."""
-    octets = ir.VectorType(ir.IntType(8), VECTOR_BYTES)
-    return builder.add(
-        sums, call(builder, _BYTE_PRODUCT, _PAIRS, *(builder.bitcast(each, octets) for each in (rows, query)))
-    )
+    name = str(INSTRUCTIONS.byte_product)
+    # LLVM has long declared the bytes of x86's 32-bit product as words, and still accepts that.
+    as_words = not HAS_NARROW_SUMS and ".x86." in name
+    factors = [builder.bitcast(each, _SUMS if as_words else _BYTES) for each in (rows, query)]
+    if HAS_NARROW_SUMS:
+        return builder.add(sums, call(builder, name, _PAIRS, *factors))
+    return call(builder, name, _SUMS, sums, *factors)
 
 
 def _add_minima(builder: Any, sums: Any, query: Any, rows: Any) -> Any:
@@ -78,7 +83,9 @@ class _Tile:
     def __init__(self, builder: Any, height: int, arguments: Any) -> None:
         self.builder, self.height = builder, height
         self.queries, self.terms, self.panels, self.biases, self.steps, self.n_words = arguments[:6]
-        self.first, self.last, self.scores, self.hits = arguments[6:]
+        self.first, self.last, self.scores, self.hits, self.match, self.labels, self.lane_labels = arguments[
+            6:
+        ]
         self.cells = [(i, j) for i in range(height) for j in range(_VECTORS)]
 
     def times(self, value: Any, factor: int, plus: int = 0) -> Any:
@@ -92,6 +99,9 @@ class _Tile:
         return self.builder.load(self.address(memory, index, kind), align=4, typ=kind)
 
     def word(self, number: Any, i: int) -> Any:
+        if INSTRUCTIONS.picks_lanes and self.height > 1:  # one load serves a vector's worth of queries
+            words = self.read(self.queries, self.times(number, WIDTH, i - i % _LANES), _SUMS)
+            return self.builder.bitcast(self.builder.shuffle_vector(words, words, _SUMS(i % _LANES)), _PAIRS)
         word = self.read(self.queries, self.times(number, WIDTH, i), I32)
         return self.builder.bitcast(broadcast(self.builder, word, _LANES), _PAIRS)
 
@@ -131,8 +141,11 @@ class _Tile:
         first = self.times(number, CHUNK // 4)
         last = call(builder, "llvm.smin.i64", _I64, builder.add(first, _I64(CHUNK // 4)), self.n_words)
         starts = [self.word(builder.add(self.n_words, number), i) for i in range(self.height)]
+        if INSTRUCTIONS.widening is None:
+            starts = [builder.bitcast(each, _SUMS) for each in starts]
+            return self.accumulate(_add_byte_products, starts, panel, _I64(0), self.n_words)
         found = self.accumulate(_add_byte_products, starts, panel, first, last)
-        return [call(builder, _PAIR_PRODUCT, _SUMS, each, _PAIRS(1)) for each in found]
+        return [call(builder, INSTRUCTIONS.widening, _SUMS, each, _PAIRS(1)) for each in found]
 
     def chunks(self, panel: Any) -> list[Any]:
         """The registers are full, so the chunks are added up in the memory of the scores."""
@@ -161,16 +174,17 @@ class _Tile:
         with cgutils.for_range(builder, self.last, start=self.first) as panel:
             sums = integer_sums(self, panel.index)
             self.forget()
-            any_under = ir.VectorType(cgutils.bool_t, _LANES)(0)
+            any_under = _FLAGS(0)
             for i in range(self.height):  # scores go to memory at once: there is no register to keep them in
                 pair = [self.score(panel.index, i, j, sums[i * _VECTORS + j]) for j in range(_VECTORS)]
                 lower = builder.select(builder.fcmp_ordered("<", *pair), *pair)
                 any_under = builder.or_(any_under, builder.fcmp_ordered("<=", lower, self.term(i, 2)))
                 self.forget()
             with builder.if_then(builder.icmp_unsigned("!=", self.bits(any_under), _I64(0)), likely=False):
-                self.report()
-                builder.store(panel.index, stopped_at)
-                builder.branch(done)
+                any_left = builder.icmp_unsigned("!=", self.report(panel.index), _I64(0))
+                with builder.if_then(any_left):
+                    builder.store(panel.index, stopped_at)
+                    builder.branch(done)
         builder.branch(done)
         builder.position_at_end(done)
         return builder.load(stopped_at)
@@ -190,15 +204,41 @@ class _Tile:
     def bits(self, flags: Any) -> Any:
         return self.builder.zext(self.builder.bitcast(flags, ir.IntType(_LANES)), _I64)
 
-    def report(self) -> None:
-        builder, masks = self.builder, [_I64(0)] * -(-self.height * PANEL_ROWS // 64)
-        for cell, (i, _) in enumerate(self.cells):
-            score = self.read(self.scores, cell * _LANES, _SCORES)
+    def packed(self, flags: list[Any]) -> list[Any]:
+        """A vector of flags for each cell, as 64-bit words."""
+        builder, words = self.builder, [_I64(0)] * -(-self.height * PANEL_ROWS // 64)
+        for cell, each in enumerate(flags):
             word, shift = divmod(cell * _LANES, 64)
-            under = self.bits(builder.fcmp_ordered("<=", score, self.term(i, 2)))
-            masks[word] = builder.or_(masks[word], builder.shl(under, _I64(shift)))
-        for word, mask in enumerate(masks):
-            builder.store(mask, builder.gep(self.hits, [_I64(word)]))
+            words[word] = builder.or_(words[word], builder.shl(self.bits(each), _I64(shift)))
+        return words
+
+    def eligible(self, panel: Any) -> list[Any]:
+        builder = self.builder
+        rows = [
+            self.read(self.labels, self.times(panel, PANEL_ROWS, _LANES * j), _SUMS) for j in range(_VECTORS)
+        ]
+        asked = [broadcast(builder, self.read(self.lane_labels, i, I32), _LANES) for i in range(self.height)]
+        equal = self.packed([builder.icmp_signed("==", rows[j], asked[i]) for i, j in self.cells])
+        unmasked = self.packed([builder.icmp_signed(">=", rows[j], _SUMS(0)) for _, j in self.cells])
+        flip = builder.sext(builder.icmp_signed("==", self.match, _I64(DIFFERENT)), _I64)
+        return [builder.and_(builder.xor(a, flip), b) for a, b in zip(equal, unmasked, strict=True)]
+
+    def report(self, panel: Any) -> Any:
+        """Writes the hits. Returns a number that is 0 if the filter leaves none."""
+        builder = self.builder
+        scores = (self.read(self.scores, cell * _LANES, _SCORES) for cell in range(len(self.cells)))
+        under = [
+            builder.fcmp_ordered("<=", each, self.term(i, 2))
+            for each, (i, _) in zip(scores, self.cells, strict=True)
+        ]
+        words = [cgutils.alloca_once_value(builder, each) for each in self.packed(under)]
+        with builder.if_then(builder.icmp_signed("!=", self.match, _I64(UNFILTERED))):
+            for word, allowed in zip(words, self.eligible(panel), strict=True):
+                builder.store(builder.and_(builder.load(word), allowed), word)
+        found = list(map(builder.load, words))
+        for place, word in enumerate(found):
+            builder.store(word, builder.gep(self.hits, [_I64(place)]))
+        return reduce(builder.or_, found)
 
 
 def _scanners(integer_sums: Callable[[_Tile, Any], list[Any]]) -> list[Any]:
@@ -207,13 +247,28 @@ def _scanners(integer_sums: Callable[[_Tile, Any], list[Any]]) -> list[Any]:
     def scanner(height: int) -> Any:
         @intrinsic
         def scan(_: Any, arguments: Any) -> Any:
-            """Takes (queries, terms, panels, biases, steps, n_words, first, last, scores, hits).
+            """Takes (queries, terms, panels, biases, steps, n_words, first, last, scores, hits), and then a
+            filter's (match, rows' labels, queries' labels).
 
             The queries' words, and their terms (factor, minus margin, limit), come in rows of eight. Returns
-            the first panel in first..last where a score is at most its query's limit, or `last`. That panel's
-            scores are written out as [query][row], and a bit for each into `hits`.
+            the first panel in first..last where an eligible score is at most its query's limit, or `last`.
+            That panel's scores are written out as [query][row], and a bit for each into `hits`.
             """
-            kinds = (WORDS, FLOAT32S, WORDS, FLOAT32S, FLOAT32S, INT, INT, INT, FLOAT32S, INTS)
+            kinds = (
+                WORDS,
+                FLOAT32S,
+                WORDS,
+                FLOAT32S,
+                FLOAT32S,
+                INT,
+                INT,
+                INT,
+                FLOAT32S,
+                INTS,
+                INT,
+                WORDS,
+                WORDS,
+            )
             if tuple(arguments) != kinds:
                 return None
 
@@ -229,6 +284,6 @@ def _scanners(integer_sums: Callable[[_Tile, Any], list[Any]]) -> list[Any]:
 
 products, products_of_one = _scanners(_Tile.products)
 chunk, chunk_of_one = _scanners(_Tile.chunk if HAS_BYTE_PRODUCT else _Tile.products)
-chunks, chunks_of_one = _scanners(_Tile.chunks if HAS_BYTE_PRODUCT else _Tile.products)
+chunks, chunks_of_one = _scanners(_Tile.chunks) if HAS_NARROW_SUMS else (chunk, chunk_of_one)
 minima, minima_of_one = _scanners(_Tile.minima)
 largest, largest_of_one = _scanners(_Tile.largest)

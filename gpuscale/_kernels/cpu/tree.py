@@ -13,18 +13,21 @@ from . import threads
 from .jit import kernel, routine
 from .pointers import FLOATS, INT, INTS, Packed, Pointer, Record, Struct, at
 from .rows import open_matrix, prefetch_row, read_column, read_row
-from .simd import WIDTH, absolute, load, max_of, maximum, padded, splat, store
+from .simd import WIDTH, absolute, load, max_of, maximum, median, padded, splat, store
 
 # A node's `feature` is a column, or one of these.
 BY_POSITION = -1  # halved without looking
 REPEATS_FIRST = -2  # the copies of one row went to the left
+OUTLIERS_FIRST = -3  # the rows far from all the others went to the left
 
 _SAMPLE = 64
+_OUTLYING = 32  # times as far from the middle as a quarter of the rows are: 16 bits cannot span much more
 _CHUNK = 1024  # values of a column that are read at a time
 
 _Level = Struct(
     "Level",
     rows=INT,
+    leaf_size=INT,
     order=INTS,
     spill=INTS,
     starts=INTS,
@@ -55,22 +58,28 @@ class Tree(NamedTuple):
     levels: list[int]  # the first node of each level
 
 
-def grow(rows: Packed, n_rows: int, n_features: int, leaf_size: int) -> Tree:
+def grow(rows: Packed, n_rows: int, n_features: int, leaf_size: int, sheds_outliers: bool = False) -> Tree:
+    """With `sheds_outliers`, far rows get leaves of their own: for where a leaf has one step for all rows."""
     order, spill = np.arange(n_rows), np.empty(n_rows, np.int64)
     start, stop, uniform = np.array([0]), np.array([n_rows]), np.array([False])
     # Sparse data sheds only a sliver at each split, so looking at the values stops at some depth.
     deepest = 2 * math.log2(max(1, n_rows / leaf_size)) + 6
     nodes, levels = [], [0]
     while len(start):
-        parents = np.flatnonzero((stop - start > leaf_size) & ~uniform)
+        looks = len(levels) <= deepest
+        parents = np.flatnonzero(
+            (stop - start > (_SAMPLE if sheds_outliers and looks else leaf_size)) & ~uniform
+        )
         left, feature, threshold = np.zeros_like(start), np.zeros_like(start), np.zeros(len(start))
         first, last = start[parents], stop[parents]
         middle = (first + last) // 2
         feature[parents] = BY_POSITION
-        if len(parents) and len(levels) <= deepest:
-            middle, feature[parents], threshold[parents] = _split(rows, n_features, order, spill, first, last)
-        divided = middle < last
-        uniform[parents[~divided]] = True
+        if len(parents) and looks:
+            middle, feature[parents], threshold[parents] = _split(
+                rows, n_features, leaf_size, order, spill, first, last
+            )
+        divided = (first < middle) & (middle < last)
+        uniform[parents[~divided]] = feature[parents[~divided]] == REPEATS_FIRST
         parents, first, middle, last = (each[divided] for each in (parents, first, middle, last))
         levels.append(levels[-1] + len(start))
         left[parents] = levels[-1] + 2 * np.arange(len(parents))
@@ -82,7 +91,7 @@ def grow(rows: Packed, n_rows: int, n_features: int, leaf_size: int) -> Tree:
 
 
 def _split(
-    rows: Packed, n_features: int, order: Array, spill: Array, starts: Array, stops: Array
+    rows: Packed, n_features: int, leaf_size: int, order: Array, spill: Array, starts: Array, stops: Array
 ) -> tuple[Array, Array, Array]:
     middles, features, thresholds = np.empty_like(starts), np.empty_like(starts), np.zeros(len(starts))
     width = padded(n_features)
@@ -97,6 +106,7 @@ def _split(
     def split_some(piece: int) -> None:
         level = _Level.pack(
             rows=rows,
+            leaf_size=leaf_size,
             order=order,
             spill=spill,
             starts=starts,
@@ -115,11 +125,12 @@ def _split(
 
 
 @routine
-def _equal(a: Pointer, b: Pointer, count: int) -> bool:
+def _gap(a: Pointer, b: Pointer, count: int) -> float:
+    """The Chebyshev distance."""
     gaps = splat(0.0)
     for offset in range(0, count, WIDTH):
         gaps = maximum(absolute(load(a, offset) - load(b, offset)), gaps)
-    return max_of(gaps) == 0
+    return max_of(gaps)
 
 
 @routine
@@ -132,7 +143,7 @@ def _widest_feature(level: Record, X: Record, count: int) -> int:
     repeats = 0
     for pick in range(count):
         read_row(X, level.picks[pick], level.row)
-        repeats += _equal(level.row, level.pivot, X.padded)
+        repeats += _gap(level.row, level.pivot, X.padded) == 0
         for offset in range(0, X.padded, WIDTH):
             deviation = load(level.row, offset) - load(level.pivot, offset)
             store(level.first, offset, load(level.first, offset) + deviation)
@@ -145,6 +156,31 @@ def _widest_feature(level: Record, X: Record, count: int) -> int:
         if variance > most:
             widest, most = feature, variance
     return widest
+
+
+@routine
+def _outlying_gap(level: Record, X: Record, count: int) -> float:
+    """Puts the pivot amid the sample. Returns how far from it a row must be to count as an outlier."""
+    read_row(X, level.picks[0], level.pivot)
+    read_row(X, level.picks[1], level.first)
+    read_row(X, level.picks[2], level.second)
+    for offset in range(0, X.padded, WIDTH):
+        store(
+            level.pivot,
+            offset,
+            median(load(level.pivot, offset), load(level.first, offset), load(level.second, offset)),
+        )
+    gaps, quartile = level.values, np.inf
+    for pick in range(count):
+        read_row(X, level.picks[pick], level.row)
+        gaps[pick] = _gap(level.row, level.pivot, X.padded)
+    for pick in range(count):
+        reached = 0
+        for other in range(count):
+            reached += gaps[other] <= gaps[pick]
+        if gaps[pick] > 0 and 4 * reached > count:
+            quartile = min(quartile, gaps[pick])
+    return _OUTLYING * quartile
 
 
 @routine
@@ -172,10 +208,11 @@ def _partition(level: Record, X: Record, start: int, stop: int, feature: int, th
     kept = spilled = start
     for first in range(start, stop, _CHUNK):
         count = min(_CHUNK, stop - first)
-        if feature == REPEATS_FIRST:
+        if feature < 0:
             for i in range(count):
+                prefetch_row(X, order[min(first + i + 4, stop - 1)])
                 read_row(X, order[first + i], level.row)
-                values[i] = not _equal(level.row, level.pivot, X.padded)
+                values[i] = _gap(level.row, level.pivot, X.padded) * (1 if feature == REPEATS_FIRST else -1)
         else:
             read_column(X, feature, at(order, first), count, values)
         for i in range(count):
@@ -197,11 +234,14 @@ def _split_nodes(address: int, first: int, last: int) -> None:
         for pick in range(count):  # steps of the golden ratio cannot fall in with a period in the data
             level.picks[pick] = level.order[start + int((pick * 0.6180339887 + 0.3) % 1.0 * (stop - start))]
             prefetch_row(X, level.picks[pick])
-        feature, threshold = _widest_feature(level, X, count), 0.0
-        if feature != REPEATS_FIRST:
+        if stop - start > level.leaf_size:
+            feature, threshold = _widest_feature(level, X, count), 0.0
+        else:
+            feature, threshold = OUTLIERS_FIRST, -_outlying_gap(level, X, count)
+        if feature >= 0:
             read_column(X, feature, level.picks, count, level.values)
             threshold = _threshold(level.values, count)
         middle = _partition(level, X, start, stop, feature, threshold)
-        if feature != REPEATS_FIRST and (middle == start or middle == stop):
+        if feature >= 0 and (middle == start or middle == stop):
             feature, middle = BY_POSITION, (start + stop) // 2
         level.middles[node], level.features[node], level.thresholds[node] = middle, feature, threshold

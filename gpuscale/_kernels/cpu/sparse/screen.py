@@ -9,10 +9,11 @@ from ...._arrays.core import Array
 from ...._arrays.functions import SUM_LANES
 from ...._arrays.memory import aligned_empty, budget, spans
 from ...._arrays.sparse import Csr
-from ...contracts import ANY_ROOM, UNDERFLOW, Attempt, Pairs, Radius, Room, Triples
+from ...contracts import ANY_ROOM, NOBODY, UNDERFLOW, Attempt, Eligible, Pairs, Radius, Room, Triples
 from ...metrics import Metric
 from ...portable.ranking import collect_pairs
 from .. import threads
+from ..filtering import UNFILTERED, allows, labels_of, open_labels
 from ..jit import inlined, kernel, routine
 from ..pointers import Pointer, Record, at
 from ..simd import WIDTH, at_most, load, lowest_bit, splat
@@ -21,7 +22,6 @@ from .rows import EUCLIDEAN, PreparedRows, distance, open_rows
 
 _RUN = 2**15  # rows whose bounds stay in the cache
 _JOB_PAIRS = 2**24  # in one call of a kernel: a small fraction of a second
-_NOBODY = 2**62  # a row after all others
 
 
 class SparseScreen:
@@ -36,14 +36,22 @@ class SparseScreen:
     def _scratch(self) -> tuple[Array, Array]:
         return np.empty(min(self._n_rows, _RUN) + WIDTH), np.empty(SUM_LANES)
 
-    def nearest(self, queries: Csr, k: int, effort: int) -> Attempt:
+    def nearest(self, queries: Csr, k: int, effort: int, eligible: Eligible | None = None) -> Attempt:
         sweep, count = self._index.sweep(queries), queries.shape[0]
         distances, rows = np.empty((count, k)), np.empty((count, k), np.int64)
+        labels = labels_of(eligible)
 
         def search(span: slice) -> None:
             seeds = np.empty(k), np.empty(k, np.int64)
             _nearest(
-                sweep.address, self._n_rows, span.start, distances[span], rows[span], *seeds, *self._scratch()
+                sweep.address,
+                labels.address,
+                self._n_rows,
+                span.start,
+                distances[span],
+                rows[span],
+                *seeds,
+                *self._scratch(),
             )
 
         step = min(_JOB_PAIRS // (self._n_rows + 1000 * k), -(-count // threads.count()))
@@ -139,7 +147,7 @@ def _next_at_most(bounds: Pointer, place: int, count: int, limit: float) -> int:
 def _lowest(bounds: Pointer, count: int, limit: float, keys: Pointer, places: Pointer, k: int) -> None:
     """Fills a heap with the k lowest bounds below the limit, as far as there are so many."""
     for slot in range(k):
-        keys[slot], places[slot] = limit, _NOBODY
+        keys[slot], places[slot] = limit, NOBODY
     place = _next_at_most(bounds, 0, count, limit)
     while place < count:
         if bounds[place] < keys[0]:
@@ -160,22 +168,26 @@ def _offer(
 
 @kernel
 def _nearest(
-    address: int, n_rows: int, first_query: int, all_distances: Array, all_rows: Array,
+    address: int, labelled: int, n_rows: int, first_query: int, all_distances: Array, all_rows: Array,
     seed_bounds: Array, seed_places: Array, scratch: Array, spare: Array,
 ) -> None:  # fmt: skip
-    sweep, k = open_sweep(address), len(seed_bounds)
+    sweep, labels, k = open_sweep(address), open_labels(labelled), len(seed_bounds)
     X, bounds, lanes = open_rows(sweep.rows), at(scratch, 0), at(spare, 0)
     for line in range(len(all_rows)):
         query, best, rows = first_query + line, at(all_distances, line * k), at(all_rows, line * k)
         for slot in range(k):
-            best[slot], rows[slot] = np.inf, _NOBODY
+            best[slot], rows[slot] = np.inf, NOBODY
         for first in range(0, n_rows, _RUN):
             count = min(_RUN, n_rows - first)
             lower_bounds(sweep, query, first, first + count, bounds)
+            for place in range(0 if labels.match == UNFILTERED else count):  # NaN is under no limit
+                bounds[place] = (
+                    bounds[place] if allows(labels, labels.of_rows[first + place], query) else np.nan
+                )
             # The k lowest bounds go first. They are nearly always the answer, and rule out the rest.
             _lowest(bounds, count, _limit(X, best[0]), at(seed_bounds, 0), at(seed_places, 0), k)
             for seed in seed_places:
-                if seed != _NOBODY:
+                if seed != NOBODY:
                     _offer(sweep, query, first + seed, bounds[seed], best, rows, k, lanes)
                     bounds[seed] = np.nan
             place = _next_at_most(bounds, 0, count, _limit(X, best[0]))
