@@ -113,9 +113,7 @@ class Index:
     def _escalate(
         self, screen: Screen | None, queries: Array, k: int, eligible: Eligible | None, effort: int
     ) -> tuple[Array, Array]:
-        if screen and eligible and screen.family == "cpu":
-            screen = None
-        attempt = screen.nearest(queries, k, effort, *[eligible] * bool(eligible)) if screen else None
+        attempt = screen.nearest(queries, k, effort, eligible) if screen else None
         if self.checks_queries and effort == 0 and (attempt is None or attempt.floor is not None):
             check_values(queries, self.metric, self.metric.largest)
         if screen is None or attempt is None:
