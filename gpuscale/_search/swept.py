@@ -3,6 +3,7 @@
 from .._arrays.core import Array
 from .._kernels import dispatch
 from .._kernels.contracts import Screen
+from .._kernels.cpu import sweep
 from .index import Index
 
 
@@ -19,8 +20,11 @@ class SweptIndex(Index):
             if dispatch.choose("sweep", self.X, work) != "cpu":
                 return None
             self._screens["sweep"] = dispatch.run("sweep", self.X, self.metric, work=work)
-        built = self._screens["sweep"]
-        return super().screen(n_queries, filtered) if built is NotImplemented else built
+        return super().screen(n_queries, filtered) if self._was_declined else self._screens["sweep"]
+
+    @property
+    def _was_declined(self) -> bool:
+        return self._screens.get("sweep", self) is None and sweep.may_decline(self.metric)
 
     def distances(self, span: slice, queries: Array, dtype: str = "float64") -> Array:
         screen = self.screen(queries.shape[0]) if span == slice(None) else None
@@ -34,4 +38,4 @@ class SweptIndex(Index):
         return self.n_features
 
     def _charge(self, began: float) -> None:
-        dispatch.charge("screen" if self._screens.get("sweep") is NotImplemented else "sweep", self.X, began)
+        dispatch.charge("screen" if self._was_declined else "sweep", self.X, began)

@@ -37,7 +37,7 @@ from .index import Index
 from .requests import Found
 
 _FLOAT32_RANGE = 1e-20, 1e30  # whitened values up to such a magnitude lose nothing to the ends of float32
-_FLOAT32_ERROR = 2.0**-23
+_FLOAT32_ERROR = 2.0**-24
 _FLOAT32_UNDERFLOW = 1e-37
 _WORTH_WHITENING = 20_000  # less work than this is done sooner by working out every distance
 _POWER_ERROR = 2.0**-42  # a root multiplies the error of its exponent by the logarithm of the sum

@@ -34,6 +34,11 @@ def measures(X: Array, metric: Metric) -> bool:
     return X.dtype == bool if metric.name in MATCH_FORMULAS else metric.name in FORMULAS
 
 
+def may_decline(metric: Metric) -> bool:
+    """Whether the main search takes over if rows that seemed to suit prove not to."""
+    return metric.name in MATCH_FORMULAS
+
+
 def suits(X: Array | Csr, metric: Metric) -> bool:
     """Whether a search of these rows should use these kernels, and none of the others."""
     if metric.name not in FORMULAS or X.shape[1] > _MOST_FEATURES:

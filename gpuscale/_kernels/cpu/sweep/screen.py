@@ -22,11 +22,11 @@ _TILE_PAIRS = 2**17  # of a table, which stay in the cache
 
 
 def sweep(X: Array | Csr, metric: Metric) -> "SweepScreen | None":
-    """None where only `distances` is fast, and NotImplemented where the main search is faster."""
+    """None where only `distances` is fast, and for Hamming on too many distinct values."""
     if metric.name in PAIR_FORMULAS and metric.name not in GAP_FORMULAS:
         return None
     packed = packing.pack(X, metric)
-    return NotImplemented if packed is None else SweepScreen(X, metric, packed)
+    return None if packed is None else SweepScreen(X, metric, packed)
 
 
 def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtype: str) -> Array:
