@@ -5,6 +5,7 @@ import numpy as np
 from .core import Array, device, is_cupy, is_jax, is_torch, is_traced, namespace
 
 SUM_LANES = 32
+_FOLDS = 32
 
 
 def ordered_sum(terms: Array) -> Array:
@@ -65,7 +66,16 @@ def smallest(x: Array, count: int) -> Array:
         return jax.lax.top_k(-x, count)[1].astype(int)
     if isinstance(x, np.ndarray):
         return np.argpartition(x, count - 1, axis=1)[:, :count]
-    return namespace(x).argsort(x, axis=1)[:, :count]
+    xp, (n_lines, width) = namespace(x), x.shape
+    if width <= 2 * _FOLDS * count:
+        return xp.argsort(x, axis=1)[:, :count]
+    # The standard has no selection. With each line folded, they lie under the `count` smallest minima.
+    length = width // _FOLDS
+    minima = xp.min(xp.reshape(x[:, : _FOLDS * length], (n_lines, _FOLDS, length)), axis=1)
+    under = smallest(minima, count)[:, :, None] + length * arange(_FOLDS, x)
+    rest = xp.broadcast_to(arange(width % _FOLDS, x) + _FOLDS * length, (n_lines, width % _FOLDS))
+    columns = xp.concat([xp.reshape(under, (n_lines, count * _FOLDS)), rest], axis=1)
+    return pick(columns, xp.argsort(pick(x, columns), axis=1)[:, :count])
 
 
 def pick(x: Array, positions: Array) -> Array:

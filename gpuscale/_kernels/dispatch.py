@@ -22,6 +22,7 @@ from .cpu import sparse
 from .cpu.loader import Variant, variant_of
 from .metrics import Metric
 
+_VOTING = ("winners", "label_totals", "inverse_distances")
 _FILES = {
     "column_sums": "statistics",
     "affine": "affine",
@@ -32,6 +33,7 @@ _FILES = {
     "distances": "distances",
     "screen": "screen",
     "smallest": "ranking",
+    **dict.fromkeys(_VOTING, "voting"),
     "lengths": "norms",  # this and the next have portable kernels alone
     "count_where": "counting",
     **dict.fromkeys(sparse.SCALING_PASSES, "sparse.scaling"),
@@ -41,7 +43,7 @@ _FILES = {
 }
 _FUNCTIONS = {"smallest": "first_k", "sparse_screen": "screen", "sparse_distances": "distances"}
 _NO_PORTABLE_TWIN = ("sparse_screen", "sparse_distances")  # their callers fall back on dense blocks
-_STEPS = ("smallest",)  # parts of another primitive's job: never recorded, and with no CPU kernel
+_STEPS = ("smallest", *_VOTING)  # parts of another primitive's job: never recorded, and with no CPU kernel
 
 _compiled: set[Variant] = set()  # these CPU kernels are in use, and take small jobs too
 _failures: set[str] = set()
