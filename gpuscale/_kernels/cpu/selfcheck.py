@@ -13,7 +13,7 @@ from ..._arrays.compressed import Compressed
 from ..._arrays.core import FLOATS, Array
 from ..._arrays.sparse import Csr
 from ..._config import config_context
-from ..contracts import Affine, Terms
+from ..contracts import Affine, Eligible, Terms
 from ..metrics import Metric
 from ..portable import affine as portable_affine
 from ..portable import distances as portable_distances
@@ -21,9 +21,10 @@ from ..portable import norms as portable_norms
 from ..portable import running as portable_running
 from ..portable import selection as portable_selection
 from ..portable import sparse as portable_sparse
-from . import affine, distances, elements, norms, running, screen, selection, sparse, statistics
+from . import affine, distances, elements, norms, projection, running, screen, selection, sparse, statistics
 from .layout import LONG_RUN
-from .rows import FORMULAS
+from .rows import FORMULAS, as_matrix
+from .simd import padded
 from .sparse import scaling as sparse_scaling
 from .sparse import screen as sparse_screen
 from .sparse import statistics as sparse_statistics
@@ -124,6 +125,11 @@ def _screen() -> Answers:
         radius = float(np.sort(table[0])[k])
         inside = order[np.sort(table) <= radius]
         yield _close(built.within(queries, radius, True).rows, inside)
+        labels = np.arange(n_rows, dtype=np.int32) % 2
+        found = built.nearest(queries, k, 0, Eligible(labels, np.zeros(len(queries), np.int32), same=False))
+        yield _close(found.rows, order[order % 2 == 1].reshape(len(queries), -1)[:, :k])
+    points = projection.Space(np.ones(padded(n_features)), 0.5).sample(as_matrix(X, metric), np.arange(9))
+    yield _close(points[:, :n_features], ((X[:9] - np.float64(1)) / 2).astype(np.float32))
 
 
 def _thinned(shape: tuple[int, int], dtype: Any = np.float64, seed: int = 0) -> Array:
