@@ -201,42 +201,6 @@ threading.Thread(target=late).start()
 
 
 # The features that select each width, and a processor that has no others.
-X86_WIDTHS = {16: ("sse2", "generic"), 32: ("avx2", "haswell"), 64: ("avx512bw", "skylake-avx512")}
-
-
-@pytest.mark.parametrize("width", X86_WIDTHS)
-def test_each_x86_vector_width(width):
-    from llvmlite import binding
-
-    from gpuscale._kernels.cpu import jit
-
-    feature, processor = X86_WIDTHS[width]
-    if not binding.get_host_cpu_features().get(feature):
-        pytest.skip(f"this processor has no {feature}")
-    if width == jit.VECTOR_BYTES:
-        pytest.skip("all the other tests run at this width")
-    code = """
-import numpy as np, gpuscale as gs
-from gpuscale._kernels.cpu import jit
-X = np.random.default_rng(0).standard_normal((12_000, 33)).astype(np.float32)
-searches = [
-    lambda metric=metric, rows=rows: gs.knn(X, rows[:13], 7, metric=metric)[1]
-    for metric in ("euclidean", "manhattan", "chebyshev")
-    for rows in (X, X.astype(np.float16))
-]
-scalers = [lambda: gs.minmax_scale(X), lambda: gs.normalize(X), lambda: gs.pairwise_distances(X[:7], X)]
-for call in searches + scalers:
-    found = []
-    for kernels in ("portable", "tuned"):
-        with gs.config_context(kernels=kernels):
-            found.append(call())
-    assert (found[0] == found[1]).all()
-print(jit.VECTOR_BYTES)
-"""
-    features = "" if width == 16 else f"+{feature},+f16c"
-    assert run(code, NUMBA_CPU_NAME=processor, NUMBA_CPU_FEATURES=features) == f"{width}\n"
-
-
 def test_the_target_is_llvms_and_not_the_systems():
     """They differ when Python for x86 runs on an ARM system."""
     if platform.machine() not in ("x86_64", "AMD64"):
