@@ -38,6 +38,7 @@ _FILES = {
     "count_where": "counting",
     **dict.fromkeys(sparse.SCALING_PASSES, "sparse.scaling"),
     "sparse_sums": "sparse.statistics",
+    "sweep": "sweep.screen",  # for rows that `sweep.suits`, once `choose` has said "cpu"
     "sparse_screen": "sparse.screen",
     "sparse_distances": "sparse.screen",
 }

@@ -30,6 +30,7 @@ COSTS = {
     "order_statistics": Cost(3e8, 0.3),
     "distances": Cost(6e8, 2.8),
     "screen": Cost(2.5e10, 8.0),
+    "sweep": Cost(4e8, 3.5),  # in the work of `distances`
     "sparse_scaling": Cost(5e7, 2.0),  # all the passes of the scalers, in stored entries
     "sparse_distances": Cost(6e8, 1.0),
     "sparse_screen": Cost(2e10, 3.0),
@@ -57,7 +58,8 @@ _accounts: defaultdict[Variant, _Account] = defaultdict(_Account)
 def distances_work(X: Array, metric: Metric, n_queries: int, dtype: str) -> float:
     """The work of every portable distance. A matrix product does about forty features in the time of one."""
     n_rows, n_features = X.shape
-    return n_queries * n_rows * (n_features / (40 if certified.suits(X, n_queries, metric, dtype) else 1) + 4)
+    each = 1 / 40 if certified.suits(X, n_queries, metric, dtype) else metric.work_each(n_features)
+    return n_queries * n_rows * (n_features * each + 4)
 
 
 def pair_work(n_rows: int, n_features: int, metric: Metric, n_queries: int) -> float:

@@ -23,7 +23,7 @@ def all_pairs(left: Storage, right: Storage, metric: Metric, space: Workspace, d
     index, n_queries = index_over(rows, metric.for_magnitude(largest), largest), left.shape[0]
     step = budget(space.array) // (8 * right.shape[0] + conversion_bytes(right, left))
     if not right.omits_zeros:  # one band alone might not be worth a compile that all of them are
-        dispatch.choose("distances", rows, work=policy.distances_work(rows, metric, n_queries, dtype))
+        dispatch.choose("distances", rows, policy.distances_work(rows, metric, n_queries, dtype), (metric,))
 
     def bands() -> Iterator[list[Array]]:
         with Progress(n_queries, "rows") as progress:

@@ -10,7 +10,7 @@ from ..._arrays.core import Array
 from ..._arrays.memory import aligned_empty, spans
 from ..contracts import float64_error
 from ..metrics import Metric
-from . import threads
+from . import sweep, threads
 from .formulas import measure
 from .jit import inlined, kernel, routine
 from .pointers import FLOAT32S, FLOATS, INT, INTS, Pointer, Record, Struct, at
@@ -40,6 +40,7 @@ from .simd import (
     store,
     store_some,
 )
+from .sweep import screen as sweep_screen
 
 _CACHED = 2**15  # float64 values of the rows that each query passes over at a time
 _TOGETHER = 5  # queries whose sums stay in registers
@@ -65,6 +66,8 @@ _float64_error = inlined(float64_error)
 
 
 def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtype: str) -> Array:
+    if sweep.measures(X, metric):
+        return sweep_screen.distances(X, queries, metric, rows, dtype)
     if rows is not None or metric.name not in FORMULAS or not is_readable(X, queries):
         return NotImplemented
     n_rows, n_queries, width = len(X), len(queries), padded(X.shape[1])

@@ -18,7 +18,8 @@ from typing import Any, TypeAlias, TypeVar
 
 from ..._arrays.core import Array
 from ..contracts import KernelError
-from . import cache
+from ..metrics import Metric
+from . import cache, sweep
 from .sparse import SCALING_PASSES
 
 Result = TypeVar("Result")
@@ -32,6 +33,8 @@ def variant_of(primitive: str, X: Array, arguments: tuple[Any, ...]) -> Variant:
         return primitive.partition("_")[0], (X.dtype, arguments[2])  # and the dtype of the result
     if primitive == "column_sums":
         return primitive, (X.dtype, arguments[1] is not None)  # and whether there are weights
+    if primitive == "distances" and any(isinstance(m, Metric) and sweep.measures(X, m) for m in arguments):
+        return "sweep", ()
     if primitive in SCALING_PASSES:
         return "sparse_scaling", (X.dtype, X.lines.columns.dtype)
     return primitive, (X.dtype,) if primitive == "order_statistics" else ()

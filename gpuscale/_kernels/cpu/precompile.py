@@ -16,6 +16,7 @@ def variants(dtypes: Sequence[str]) -> Iterator[Variant]:
     """The search, which serves every dtype, and the scalers from each of `dtypes` to its usual results."""
     yield from ((name, ()) for name in ("screen", "distances", "sparse_screen", "sparse_distances"))
     yield "absorb", ()
+    yield "sweep", ()
     for name in dtypes:
         dtype = np.dtype(numpy_dtype(name))
         yield from (("column_sums", (dtype, False)), ("column_sums", (dtype, True)))

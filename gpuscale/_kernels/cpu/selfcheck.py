@@ -28,6 +28,7 @@ from .simd import padded
 from .sparse import scaling as sparse_scaling
 from .sparse import screen as sparse_screen
 from .sparse import statistics as sparse_statistics
+from .sweep import selfcheck as sweep_selfcheck
 
 Answers: TypeAlias = Iterator[bool]
 # Whole vectors and a remainder, along either axis.
@@ -187,6 +188,7 @@ _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "order_statistics": _order_statistics,
     "distances": _distances,
     "screen": _screen,
+    "sweep": sweep_selfcheck.answers,
     "sparse_scaling": _sparse_scaling,
     "sparse_distances": _sparse_distances,
     "sparse_screen": _sparse_screen,
