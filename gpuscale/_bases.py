@@ -1,6 +1,6 @@
 """scikit-learn's classes that ours derive from. Type checkers read _bases.pyi in place of this file."""
 
-from sklearn import neighbors, preprocessing
+from sklearn import impute, neighbors, preprocessing
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -17,6 +17,7 @@ __all__ = [
     "OneToOneFeatureMixin",
     "RegressorMixin",
     "TransformerMixin",
+    "impute",
     "neighbors",
     "preprocessing",
 ]
