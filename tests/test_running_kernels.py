@@ -7,9 +7,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuscale as gs
 from gpuscale._arrays.transfer import to_host
 from gpuscale._arrays.workspace import Workspace
+from gpuscale._kernels.contracts import Affine, Terms
 from gpuscale._kernels.portable import running
 from gpuscale._kernels.portable.running import Rule, Running
 from gpuscale._ops.running import add_batch
+from gpuscale._ops.scaling import apply_affine
+from tests.backends import is_emulated
+from tests.cuda import emulator
 
 pytestmark = pytest.mark.backends(keep=lambda backend: not backend.name.startswith("jax"))  # it is immutable
 RULES = [
@@ -70,3 +74,19 @@ def test_a_refused_batch_changes_only_the_count(backend, value):
     assert (before.centre[4], before.spread[4]) == (0, 1)  # it has had no value yet
     for old, new in zip(before[:4], after[:4], strict=True):
         assert_array_equal(new, old)
+
+
+def test_a_map_whose_terms_lie_on_the_device(backend):
+    X, shift, divisor = map(backend.array, ([[1.0, 8.0], [3.0, 2.0]], [1.0, 2.0], [4.0, 2.0]))
+    with Workspace(X) as space:
+        mapping = Affine(Terms(space.adopt(shift), space.adopt(divisor), clip=(0.0, 2.0)))
+        assert to_host(apply_affine(space.array, 1, "float64", None, mapping)).tolist() == [[0, 2], [0.5, 0]]
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name == "cupy-cuda" and is_emulated())
+def test_a_batch_takes_two_launches_and_no_wait(backend):
+    X, rule = backend.array(awkward_rows()[:8]), RULES[0][1]
+    state = Running._make(map(backend.array, absorbed(backend, [awkward_rows()[:8]], rule)))
+    with emulator.counting() as counted:
+        add_batch(X, 1, rule, state)
+    assert (counted.waits, counted.copies, len(counted.launches)) == ([], [], 2)

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from typing import Any, Self
 
 from .. import _config
-from .._arrays.core import FLOATS, Array, dtype_name, namespace, torch_is_recording
+from .._arrays.core import FLOATS, Array, dtype_name, is_torch, namespace, torch_is_recording
 from .._arrays.workspace import Workspace
 from .._compat import torch_is_transforming
 from .._data import Storage
@@ -21,12 +21,11 @@ _FEW = 2**20
 
 def is_plain(X: Any) -> bool:
     """Whether X is a dense tensor that nothing follows but, perhaps, ordinary autograd."""
-    torch = sys.modules.get("torch")
+    if not is_torch(X) or torch_is_recording():
+        return False
+    torch = sys.modules["torch"]
     return (
-        torch is not None
-        and isinstance(X, torch.Tensor)
-        and not torch_is_recording()
-        and type(X) in (torch.Tensor, torch.nn.Parameter)
+        type(X) in (torch.Tensor, torch.nn.Parameter)
         and X.layout is torch.strided
         and not (X.is_meta or torch.jit.is_tracing() or torch_is_transforming(X))
     )
@@ -121,7 +120,8 @@ class TensorMap(AffineMap):
         return trace_affine(X, axis, dtype, self.recipe.terms(inverse))
 
     def _map_plain(self, X: Array, inverse: bool, axis: int, dtype: str) -> Array:
-        if X.numel() <= _FEW or self.recipe.centre.requires_grad or self.recipe.spread.requires_grad:
+        centre, spread = self.recipe[:2]
+        if X.numel() <= _FEW or X.device != centre.device or centre.requires_grad or spread.requires_grad:
             return self._formula(X, inverse, axis, dtype)
         return super()._map_plain(X, inverse, axis, dtype)
 

@@ -73,7 +73,7 @@ def _merge_layers(layers: list[RunningScaler], group: Any) -> None:
 
 
 def _merged(parts: tuple[tuple[Array | None, Array], ...]) -> Array | None:
-    """One layer's table, from each rank's shared and own one. None if the layer is a fixed map."""
+    """One layer's table, from each rank's shared and own one. None if the layer is to stay as it is."""
     # A rank may have no history, as when only rank 0 loaded the checkpoint.
     histories: list[Array] = [
         shared for shared, _ in parts if shared is None or shared[running.SAMPLES, 0] > 0
@@ -83,6 +83,7 @@ def _merged(parts: tuple[tuple[Array | None, Array], ...]) -> Array | None:
             "The ranks' layers started from different statistics, which may hold the same batches. "
             "Call all_reduce before saving a checkpoint, and on an estimator before as_module."
         )
-    if histories and histories[0] is None:
+    is_fixed = bool(histories) and histories[0] is None
+    if is_fixed or (len(histories) == len(parts) and not any(own[running.SAMPLES, 0] for _, own in parts)):
         return None
     return np.stack(reduce(running.merge, [*histories[:1], *(own for _, own in parts)]))
