@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from .._arrays.compressed import Compressed
-from .._arrays.core import Array, cast, device, namespace
+from .._arrays.core import Array, cast, device, dtype_in, namespace
 from .._arrays.functions import add_at
 from .._arrays.memory import budget, join, size, spans
 from .._arrays.transfer import move, to_host
 from . import dispatch
 from .contracts import Affine, Terms
+from .curves import Curve
 
 # While zeros have the rest of the weight, the variance is at least 1/8 of the mean square. So it loses no
 # more than three bits when it is worked out from plain sums of the values and of their squares.
@@ -120,6 +121,16 @@ def affine(X: Compressed, mapping: Affine, axis: int, dtype: str, out: Array | N
     if any(term is not None and term.any() for term in (mapping.terms.shift, mapping.terms.offset)):
         raise ValueError("Cannot center sparse matrices: that would fill in their zeros.")
     return X.with_values(_run("scale", X, mapping.like(X.values), axis, dtype, out))
+
+
+def quantile_map(X: Compressed, curve: Curve, axis: int, dtype: str, out: Array | None) -> Compressed:
+    """As in scikit-learn, only the stored values are mapped. `out` takes them."""
+    xp = namespace(X.values)
+    out = xp.empty_like(X.values, dtype=dtype_in(xp, dtype)) if out is None else out
+    for run in X.runs():
+        question = (run.lines.values, curve, 0, dtype, out[run.entries], run.indices(axis))
+        dispatch.run("quantile_map", *question, work=size(X.values))
+    return X.with_values(out)
 
 
 def normalize(X: Compressed, norm: str, axis: int, dtype: str, out: Array | None) -> Compressed:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .._arrays.core import Array
-from .._arrays.memory import size
+from .._arrays.memory import size, spans
 from .._arrays.transfer import to_host
 from .._kernels import dispatch
+
+_BLOCK = 2**15  # quantiles that are worked out together, while they are in cache
 
 
 def select(X: Array, axis: int, ranks: Array) -> Array:
@@ -18,12 +20,22 @@ def select(X: Array, axis: int, ranks: Array) -> Array:
 @np.errstate(all="ignore")
 def interpolate(counts: Array, fractions: Sequence[float], values_at: Callable[[Array], Array]) -> Array:
     """(fractions, features) quantiles by NumPy's default, linear rule. NaN for a feature with no values."""
-    positions = np.maximum(counts - 1, 0)[:, None] * np.asarray(fractions)
-    below, above = np.floor(positions), np.ceil(positions)
-    low, high = np.split(values_at(np.concat([below, above], axis=1).astype(np.int64)), 2, axis=1)
-    share = positions - below
-    gap = high - low
-    # Stepping from the nearer end is exact at both ends. Blending cannot overflow.
-    stepped = np.where(share < 0.5, low + gap * share, high - gap * (1 - share))
-    found = np.where(np.isinf(gap), low * (1 - share) + high * share, stepped)
-    return np.where(counts[:, None] > 0, found, np.nan).T
+    distinct, which = np.unique(counts, return_inverse=True)  # most features have the same count
+    positions = np.maximum(distinct - 1, 0)[:, None] * np.asarray(fractions)
+    shares = positions - np.floor(positions)
+    ranks = np.concat([np.floor(positions), np.ceil(positions)], axis=1).astype(np.int64)
+    ends = values_at(ranks[which])
+    found = np.empty((len(counts), len(fractions)))
+    for features in spans(len(counts), _BLOCK // len(fractions)):
+        low, high, share = (
+            ends[features, : len(fractions)],
+            ends[features, len(fractions) :],
+            shares[which[features]],
+        )
+        # Stepping from the nearer end is exact at both ends. Blending cannot overflow.
+        gap, upper = high - low, share >= 0.5
+        found[features] = np.where(upper, high, low) + gap * (share - upper)
+        if (wide := np.isinf(gap)).any():
+            found[features][wide] = (low * (1 - share) + high * share)[wide]
+    found[counts == 0] = np.nan
+    return found.T

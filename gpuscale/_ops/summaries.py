@@ -1,6 +1,6 @@
 """Statistics of data wherever it lies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
 
@@ -61,10 +61,16 @@ def share_outside(data: Storage, axis: int, low: Array, high: Array) -> Array:
 
 
 def _count_outside(axis: int, low: Array, high: Array, X: Array, weights: None) -> Array:
-    outside = dispatch.run_portable("count_where", X, lambda x, a, b: (x < a) | (x > b), axis, low, high)
-    return np.stack(
-        [to_host(outside), to_host(dispatch.run_portable("count_where", X, lambda x: x == x, axis))]
-    )
+    return np.stack([count_beyond(X, axis, low, high), count(X, axis, lambda x: x == x)])
+
+
+def count(X: Array, axis: int, test: Callable[..., Array], *bounds: Array) -> Array:
+    """For each feature of a block, how many of its values pass the test, as NumPy."""
+    return to_host(dispatch.run_portable("count_where", X, test, axis, *bounds))
+
+
+def count_beyond(X: Array, axis: int, low: Array, high: Array) -> Array:
+    return count(X, axis, lambda x, least, most: (x < least) | (x > most), low, high)
 
 
 def divisors(data: Storage, norm: str, axis: int) -> Array:

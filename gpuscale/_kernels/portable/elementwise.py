@@ -25,3 +25,8 @@ def map_tiles(
     for tile in tiles(X.shape, limit, whole=axis):
         out[tile] = cast(formula(X[tile]), dtype)
     return out
+
+
+def on_axis(vector: Array, axis: int, ndim: int) -> Array:
+    """A value for each feature, shaped to meet an array of `ndim` dimensions. JAX may forbid a lower rank."""
+    return vector[(*[None] * axis, slice(None), *[None] * (ndim - 1 - axis))]

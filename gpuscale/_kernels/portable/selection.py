@@ -7,6 +7,8 @@ from ..._arrays.functions import pick
 from ..._arrays.memory import along, budget, join, size, spans
 from ..._arrays.transfer import move
 
+FEW_RANKS = 12  # for more, one sort takes less time than selecting each
+
 
 def order_statistics(X: Array, axis: int, ranks: Array) -> Array:
     """The values that sorting each feature, NaN last, would put at `ranks`, as float64.
@@ -29,7 +31,12 @@ def _select(columns: Array, ranks: Array) -> Array:
     xp = namespace(columns)
     if xp is np:
         return select_in_place(np.array(columns, order="C"), ranks)
-    if is_torch(columns) and not columns.is_cuda and (ranks == ranks[0]).all():
+    if (
+        is_torch(columns)
+        and not columns.is_cuda
+        and ranks.shape[1] <= FEW_RANKS
+        and (ranks == ranks[0]).all()
+    ):
         columns = columns.contiguous()
         return xp.stack([columns.kthvalue(int(rank) + 1, dim=1).values for rank in ranks[0]], axis=1)
     return pick(xp.sort(columns, axis=1), move(ranks, columns))  # the standard has no selection
@@ -37,10 +44,11 @@ def _select(columns: Array, ranks: Array) -> Array:
 
 def select_in_place(columns: Array, ranks: Array) -> Array:
     """Order statistics of the rows of a NumPy array, which is left partly ordered."""
-    if columns.shape[1] <= 256:  # a vector sort beats several selections on rows this short
+    alike = (ranks == ranks[0]).all()
+    if columns.shape[1] <= 256 or ranks.shape[1] > FEW_RANKS:  # short rows, too, are faster to sort
         columns.sort(axis=1)
-        return np.take_along_axis(columns, ranks, axis=1)
-    if not (ranks == ranks[0]).all():
+        return columns.take(ranks[0], axis=1) if alike else np.take_along_axis(columns, ranks, axis=1)
+    if not alike:
         return np.concat(
             [select_in_place(*each) for each in zip(columns[:, None], ranks[:, None], strict=True)]
         )
