@@ -148,9 +148,10 @@ class Index:
     def _nearest_in(
         self, span: slice, queries: Array, k: int, eligible: Eligible | None
     ) -> tuple[Array, Array]:
-        if eligible:
-            return first_eligible(self.distances(span, queries), eligible.for_rows(span).allows(), k)
-        return first_k(self.distances(span, queries), k)
+        table = self.distances(span, queries)
+        if self.metric.takes_nan:  # rows that cannot be compared come last
+            table = namespace(table).where(table == table, table, float("inf"))
+        return first_eligible(table, eligible.for_rows(span).allows(), k) if eligible else first_k(table, k)
 
     def _scan_nearest(self, queries: Array, k: int, eligible: Eligible | None) -> tuple[Array, Array]:
         pairs = budget(self.anchor) // 64

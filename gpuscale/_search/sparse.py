@@ -8,15 +8,22 @@ from .._arrays.sparse import Csr, without_empty_columns
 from .._data import Storage
 from .._kernels import dispatch, policy
 from .._kernels.contracts import Eligible, Screen
+from .._kernels.cpu import sweep
 from .._kernels.metrics import Metric
 from .index import Index
+from .swept import SweptIndex
+from .whitened import WhitenedIndex
 
 _BLOCK_BYTES = 64  # of the budget, for each value of a dense block: its copies, its index and its tiles
 _MOST_BLOCK_ROWS = 512  # more rows bring more columns, which every pair in the block pays for
 
 
 def index_over(X: Array | Csr, metric: Metric, largest: float, n_queries: int | None = None) -> Index:
-    return (SparseIndex if isinstance(X, Csr) else Index)(X, metric, largest, n_queries)
+    if isinstance(X, Csr):
+        kind: type[Index] = SweptSparseIndex if sweep.suits(X, metric) else SparseIndex
+    else:
+        kind = WhitenedIndex if metric.whitening else SweptIndex if sweep.suits(X, metric) else Index
+    return kind(X, metric, largest, n_queries)
 
 
 def in_form_of(rows: Storage, queries: Array | Csr) -> Array | Csr:
@@ -82,7 +89,7 @@ class SparseIndex(Index):
         count = rows.shape[0] + queries.shape[0]
         if count > 2 and count * rows.shape[1] * _BLOCK_BYTES > 2 * budget(self.anchor):
             return None
-        return Index(rows.dense(), self.metric, self._largest, queries.shape[0]), queries.dense()
+        return index_over(rows.dense(), self.metric, self._largest, queries.shape[0]), queries.dense()
 
     def _nearest_in(
         self, span: slice, queries: Csr, k: int, eligible: Eligible | None
@@ -107,3 +114,8 @@ class SparseIndex(Index):
         if longest == X.shape[0]:
             return join([self._by_blocks(X[half, :], queries, dtype) for half in halves], axis=1)
         return join([self._by_blocks(X, queries[half, :], dtype) for half in halves])
+
+
+class SweptSparseIndex(SweptIndex, SparseIndex):
+    def _features_met(self) -> int:
+        return self._block_width()
