@@ -18,7 +18,7 @@ X = np.random.default_rng(0).standard_normal((8, 4)).astype(np.float32)
 
 def test_fitting_under_jit_is_refused_by_name():
     with pytest.raises(TypeError, match="Fit and search outside"):
-        jax.jit(gs.scale)(jnp.ones((3, 2)))
+        jax.jit(gs.StandardScaler().fit)(jnp.ones((3, 2)))
 
 
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])

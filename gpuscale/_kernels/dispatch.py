@@ -153,7 +153,7 @@ def report_failure(error: KernelError) -> None:
 
 def note(primitive: str, family: str) -> None:
     if (record := _record.get()) is not None and primitive not in _STEPS:
-        record.append((primitive, family))
+        record.append((primitive.removesuffix("_and_vouch"), family))
 
 
 @contextmanager
