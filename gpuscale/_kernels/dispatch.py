@@ -30,6 +30,9 @@ _FILES = {
     "normalize_and_vouch": "norms",  # for NumPy alone
     "absorb": "running",
     "order_statistics": "selection",
+    "quantile_map": "quantiles",
+    "power_map": "powers",
+    "power_sums": "powers",
     "distances": "distances",
     "screen": "screen",
     "smallest": "ranking",

@@ -28,6 +28,9 @@ COSTS = {
     "normalize": Cost(3e8, 2.2),
     "absorb": Cost(2e7, 1.0),  # in features
     "order_statistics": Cost(3e8, 0.3),
+    "quantile_map": Cost(2e7, 1.5),
+    "power_map": Cost(6e7, 1.0),
+    "power_sums": Cost(1e8, 0.7),
     "distances": Cost(6e8, 2.8),
     "screen": Cost(2.5e10, 8.0),
     "sweep": Cost(4e8, 3.5),  # in the work of `distances`

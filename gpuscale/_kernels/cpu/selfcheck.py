@@ -22,6 +22,7 @@ from ..portable import running as portable_running
 from ..portable import selection as portable_selection
 from ..portable import sparse as portable_sparse
 from . import affine, distances, elements, norms, projection, running, screen, selection, sparse, statistics
+from .curve_checks import QUESTIONS as CURVE_QUESTIONS
 from .layout import LONG_RUN
 from .rows import FORMULAS, as_matrix
 from .simd import padded
@@ -186,6 +187,7 @@ _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "normalize": _normalize,
     "absorb": _absorb,
     "order_statistics": _order_statistics,
+    **CURVE_QUESTIONS,
     "distances": _distances,
     "screen": _screen,
     "sweep": sweep_selfcheck.answers,
