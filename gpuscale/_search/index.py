@@ -4,9 +4,12 @@ import sys
 import time
 from collections.abc import Iterator
 
-from .._arrays.core import Array, is_cupy, namespace, on_accelerator
+import numpy as np
+
+from .._arrays.core import Array, is_cupy, is_jax, namespace, on_accelerator
 from .._arrays.functions import pick, replace_rows, take_rows
 from .._arrays.memory import budget, join, spans, tile_size
+from .._arrays.transfer import move, to_host
 from .._kernels import dispatch, policy
 from .._kernels.contracts import NOBODY, Eligible, KernelError, Pairs, Radius, Room, Screen, Triples
 from .._kernels.metrics import Metric
@@ -30,6 +33,12 @@ def first_eligible(distances: Array, allowed: Array, k: int) -> tuple[Array, Arr
     # A metric function may return infinity, and such a row must still come before those left out.
     found, columns = first_k(xp.where(allowed, xp.where(distances > most, most, distances), xp.inf), k)
     return xp.where(found < most, found, xp.inf), xp.where(found > most, NOBODY, columns)
+
+
+def _filled_up(chosen: Array, like: Array) -> Array:
+    """NumPy positions as a JAX array of one of a few lengths, since JAX compiles anew for each length."""
+    step = 2 ** max(4, min((len(chosen) - 1).bit_length(), 10), len(chosen).bit_length() - 2)
+    return move(np.pad(chosen, (0, -len(chosen) % step), mode="edge"), like)
 
 
 class Index:
@@ -82,7 +91,12 @@ class Index:
         """Distances and rows of each query's k nearest."""
         screen, began = self.screen(queries.shape[0], eligible is not None), time.perf_counter()
         try:
-            return self._escalate(screen, queries, k, eligible, effort=0)
+            if not is_jax(queries):
+                return self._escalate(screen, queries, k, eligible, effort=0)
+            distances, rows = self._escalate_some(
+                screen, queries, np.ones(len(queries), bool), k, eligible, effort=0
+            )
+            return distances[: len(queries)], rows[: len(queries)]
         except KernelError as error:
             self._give_up_kernel(error)
             return self.nearest(queries, k, eligible)
@@ -129,10 +143,25 @@ class Index:
             unproven = unproven & (floor != xp.inf)
         if not xp.any(unproven):
             return distances, rows
-        again = xp.nonzero(unproven)[0]
-        eligible = eligible.for_queries(again) if eligible else None
-        better = self._escalate(screen, take_rows(queries, again), k, eligible, effort + 1)
+        better = self._escalate_some(screen, queries, unproven, k, eligible, effort + 1)
         return replace_rows(distances, unproven, better[0]), replace_rows(rows, unproven, better[1])
+
+    def _escalate_some(
+        self,
+        screen: Screen | None,
+        queries: Array,
+        chosen: Array,
+        k: int,
+        eligible: Eligible | None,
+        effort: int,
+    ) -> tuple[Array, Array]:
+        """For the queries where `chosen` is true. The answer may have spare lines at its end."""
+        if is_jax(queries):
+            places = _filled_up(np.flatnonzero(to_host(chosen)), queries)
+        else:
+            places = namespace(queries).nonzero(chosen)[0]
+        eligible = eligible.for_queries(places) if eligible else None
+        return self._escalate(screen, take_rows(queries, places), k, eligible, effort)
 
     def distances(self, span: slice, queries: Array, dtype: str = "float64") -> Array:
         """From every query to each of a span of the rows."""

@@ -1,14 +1,17 @@
 """Search among sparse rows: by an inverted index on the CPU, and otherwise through small dense blocks."""
 
 import math
+from functools import cached_property
+
+import numpy as np
 
 from .._arrays.core import Array
 from .._arrays.memory import budget, join, spans
 from .._arrays.sparse import Csr, without_empty_columns
 from .._data import Storage
 from .._kernels import dispatch, policy
-from .._kernels.contracts import Eligible, Screen
-from .._kernels.cpu import sweep
+from .._kernels.contracts import Eligible, Pairs, Radius, Room, Screen
+from .._kernels.cpu import sparse, sweep, threads
 from .._kernels.metrics import Metric
 from .index import Index
 from .swept import SweptIndex
@@ -16,14 +19,26 @@ from .whitened import WhitenedIndex
 
 _BLOCK_BYTES = 64  # of the budget, for each value of a dense block: its copies, its index and its tiles
 _MOST_BLOCK_ROWS = 512  # more rows bring more columns, which every pair in the block pays for
+_FEW_NONZEROS = 1 / 50  # of the values: an inverted index is then faster than 8-bit products
+_WIDE, _LARGE = 256, 2**21  # features and values, below which a dense search is quick in any case
 
 
 def index_over(X: Array | Csr, metric: Metric, largest: float, n_queries: int | None = None) -> Index:
     if isinstance(X, Csr):
         kind: type[Index] = SweptSparseIndex if sweep.suits(X, metric) else SparseIndex
     else:
-        kind = WhitenedIndex if metric.whitening else SweptIndex if sweep.suits(X, metric) else Index
+        kind = MostlyZeroIndex if _seems_thin(X, metric) else _dense_kind(X, metric)
     return kind(X, metric, largest, n_queries)
+
+
+def _dense_kind(X: Array, metric: Metric) -> type[Index]:
+    return WhitenedIndex if metric.whitening else SweptIndex if sweep.suits(X, metric) else Index
+
+
+def _seems_thin(X: Array, metric: Metric) -> bool:
+    if not (isinstance(X, np.ndarray) and X.shape[1] >= _WIDE and X.size >= _LARGE):
+        return False
+    return metric.name in sparse.FORMULAS and np.mean(X[:: -(-len(X) // 64)] != 0) <= _FEW_NONZEROS
 
 
 def in_form_of(rows: Storage, queries: Array | Csr) -> Array | Csr:
@@ -89,7 +104,10 @@ class SparseIndex(Index):
         count = rows.shape[0] + queries.shape[0]
         if count > 2 and count * rows.shape[1] * _BLOCK_BYTES > 2 * budget(self.anchor):
             return None
-        return index_over(rows.dense(), self.metric, self._largest, queries.shape[0]), queries.dense()
+        block = rows.dense()
+        return _dense_kind(block, self.metric)(
+            block, self.metric, self._largest, queries.shape[0]
+        ), queries.dense()
 
     def _nearest_in(
         self, span: slice, queries: Csr, k: int, eligible: Eligible | None
@@ -119,3 +137,49 @@ class SparseIndex(Index):
 class SweptSparseIndex(SweptIndex, SparseIndex):
     def _features_met(self) -> int:
         return self._block_width()
+
+
+def _compressed(X: Array) -> Csr | None:
+    """A NumPy matrix without its zeros, unless it has few of them."""
+
+    def places_in(span: slice) -> Array | None:
+        stored = X[span] != 0
+        is_thin = np.count_nonzero(stored) <= 3 * _FEW_NONZEROS * stored.size
+        return np.flatnonzero(stored) + span.start * X.shape[1] if is_thin else None
+
+    places = threads.each(places_in, spans(len(X), 2**19 // X.shape[1]))
+    if any(each is None for each in places):
+        return None
+    rows, columns = np.divmod(join(places), X.shape[1])
+    return Csr(X[rows, columns], columns, np.searchsorted(rows, np.arange(len(X) + 1)), X.shape)
+
+
+class MostlyZeroIndex(Index):
+    """Dense rows that are searched as sparse ones, when the queries are mostly zero too.
+
+    Most pairs then share no column. They tie exactly, which no bound on a rounded product can settle.
+    """
+
+    def __init__(self, X: Array, metric: Metric, largest: float, n_queries: int | None = None) -> None:
+        super().__init__(X, metric, largest, n_queries)
+        self._dense, self._n_queries = Index(X, metric, largest, n_queries), n_queries
+
+    @cached_property
+    def _thin(self) -> Index:
+        rows = _compressed(self.X)
+        return self._dense if rows is None else SparseIndex(rows, self.metric, self._largest, self._n_queries)
+
+    def _route(self, queries: Array) -> tuple[Index, Array | Csr]:
+        thin = None if self._thin is self._dense else _compressed(queries)
+        return (self._dense, queries) if thin is None else (self._thin, thin)
+
+    def screen(self, n_queries: int, filtered: bool = False) -> Screen | None:
+        return self._thin.screen(n_queries, filtered)
+
+    def nearest(self, queries: Array, k: int, eligible: Eligible | None = None) -> tuple[Array, Array]:
+        index, queries = self._route(queries)
+        return index.nearest(queries, k, eligible)
+
+    def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room) -> Pairs:
+        index, queries = self._route(queries)
+        return index.within(queries, radius, by_distance, room)

@@ -23,6 +23,21 @@ QUERIES = INSTRUCTIONS.queries
 HAS_BYTE_PRODUCT = INSTRUCTIONS.byte_product is not None
 HAS_NARROW_SUMS = INSTRUCTIONS.widening is not None
 CHUNK = 64 if HAS_NARROW_SUMS else 2**17  # 8-bit features whose products fit one sum
+ARGUMENTS = (
+    WORDS,
+    FLOAT32S,
+    WORDS,
+    FLOAT32S,
+    FLOAT32S,
+    INT,
+    INT,
+    INT,
+    FLOAT32S,
+    INTS,
+    INT,
+    WORDS,
+    WORDS,
+)  # of a scanner
 
 _I64 = ir.IntType(64)
 _SUMS, _SCORES = ir.VectorType(I32, _LANES), ir.VectorType(ir.FloatType(), _LANES)
@@ -254,22 +269,7 @@ def _scanners(integer_sums: Callable[[_Tile, Any], list[Any]]) -> list[Any]:
             the first panel in first..last where an eligible score is at most its query's limit, or `last`.
             That panel's scores are written out as [query][row], and a bit for each into `hits`.
             """
-            kinds = (
-                WORDS,
-                FLOAT32S,
-                WORDS,
-                FLOAT32S,
-                FLOAT32S,
-                INT,
-                INT,
-                INT,
-                FLOAT32S,
-                INTS,
-                INT,
-                WORDS,
-                WORDS,
-            )
-            if tuple(arguments) != kinds:
+            if tuple(arguments) != ARGUMENTS:
                 return None
 
             def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
