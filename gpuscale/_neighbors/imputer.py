@@ -104,7 +104,7 @@ class KNNImputer(Estimator, impute.KNNImputer):
         *,
         missing_values: object = np.nan,
         n_neighbors: int = 5,
-        weights: Literal["uniform", "distance"] | Callable[[Host], Host] | None = "uniform",
+        weights: Literal["uniform", "distance"] | Callable[[Host], Host | None] | None = "uniform",
         metric: Literal["nan_euclidean"] | Callable[..., float] = "nan_euclidean",
         copy: bool = True,
         add_indicator: bool = False,
@@ -223,7 +223,8 @@ class KNNImputer(Estimator, impute.KNNImputer):
         xp = namespace(distances)
         real = distances < xp.inf
         if callable(self.weights):
-            given = np.array(self.weights(to_host(xp.where(real, distances, xp.nan))), np.float64)
+            answer = self.weights(to_host(xp.where(real, distances, xp.nan)))
+            given = np.ones(distances.shape) if answer is None else np.array(answer, np.float64)
             expect(given, tuple(distances.shape), "What the weights function returned")
             weights = voting.bounded(move(np.where(given == given, given, 0.0), real), cast(real, "float64"))
         else:

@@ -50,6 +50,7 @@ class Metric:
     rescales: ClassVar[bool] = False
     embedded_width: ClassVar[int | None] = None  # if `embed` maps rows to another space
     has_plain_score: ClassVar[bool] = False  # whether it is `from_score` of a Euclidean score, to rounding
+    bytes_each: ClassVar[int] = 24  # of the budget, for the temporaries of each feature of a pair
     takes_nan: ClassVar[bool] = False  # for a missing value. `between` then gives NaN where it has no answer.
 
     def __init_subclass__(cls, listed: bool = True) -> None:

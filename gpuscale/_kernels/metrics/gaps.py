@@ -16,6 +16,7 @@ class NanEuclidean(Metric):
     """Euclidean over the features that both rows have, scaled up to all of them. NaN if there is none."""
 
     name, takes_nan, ignores_zeros = "nan_euclidean", True, False
+    bytes_each = 48
     largest = 1e140  # one square, times any number of features, is still finite
 
     def between(self, a: Array, b: Array) -> Array:

@@ -8,7 +8,7 @@ from .base import Metric, ratio
 class Canberra(Metric):
     """The sum of |a - b| / (|a| + |b|). A feature that is 0 in both rows adds nothing."""
 
-    name = "canberra"
+    name, bytes_each = "canberra", 56
 
     def between(self, a: Array, b: Array) -> Array:
         return ordered_sum(ratio(abs(a - b), abs(a) + abs(b)))

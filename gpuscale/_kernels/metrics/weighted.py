@@ -38,7 +38,7 @@ class Whitening(NamedTuple):
 
 @dataclass(frozen=True)
 class Weighted(Metric):
-    largest, ignores_zeros = 1e100, False
+    largest, ignores_zeros, bytes_each = 1e100, False, 56
     n_axes: ClassVar[int] = 1
     held: Replicated | None = None
 
