@@ -145,3 +145,31 @@ def test_answers_do_not_depend_on_batch_budget_threads_or_k(backend, metric):
     for settings in ({"working_memory": 0.25}, {"threads": 1}, {"threads": 5}):
         with gs.config_context(**settings):
             assert_array_equal(backend.host(model.fit(X).kneighbors(queries)[1]), rows)
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name == "numpy-cpu")
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_mostly_zero_rows_are_searched_as_sparse_ones(backend, metric):
+    rng = np.random.default_rng(0)
+    X = (rng.random((7006, 300)) * (rng.random((7006, 300)) < 0.002)).astype(np.float32)
+    X, queries = X[6:], X[:6]
+    assert ("sparse_screen", "cpu") in check_nearest(backend, X, queries, 30, metric)
+    check_within(backend, X, queries, metric)
+    assert ("screen", "cpu") in check_nearest(backend, X, queries + 1, 30, metric)
+    X[1:100] = X[111:200] = 1  # rows that the first look misses
+    assert ("sparse_screen", "cpu") not in check_nearest(backend, X, queries, 30, metric)
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name == "jax")
+def test_jax_compiles_little_for_a_new_number_of_queries(backend, caplog):
+    import jax
+
+    X, queries = oracle.make("normal", 500, 30, 7)
+    model, compiles = gs.NearestNeighbors().fit(backend.array(X)), []
+    for count in (29, 23):
+        caplog.clear()
+        with jax.log_compiles():
+            rows = model.kneighbors(backend.array(queries[:count]))[1]
+        assert_array_equal(rows, oracle.nearest(queries[:count], X, 5)[1])
+        compiles.append(sum("XLA compilation" in message for message in caplog.messages))
+    assert 0 < compiles[1] <= 10  # to check and pad the queries, and to trim the answer
