@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from . import impute as impute
 from . import neighbors as neighbors
 from . import preprocessing as preprocessing
 from ._config import config_context, get_config, set_config
@@ -14,6 +15,7 @@ from ._kernels.dispatch import record_kernels
 from ._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
 from ._neighbors.functions import knn, pairwise_distances
 from ._neighbors.graphs import kneighbors_graph, radius_neighbors_graph
+from ._neighbors.imputer import KNNImputer
 from ._neighbors.outliers import LocalOutlierFactor
 from ._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
 from ._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
@@ -28,6 +30,7 @@ from ._selection.estimators import KNeighborsClassifierCV, KNeighborsRegressorCV
 __version__ = "0.1.0"
 
 __all__ = [
+    "KNNImputer",
     "KNeighborsClassifier",
     "KNeighborsClassifierCV",
     "KNeighborsRegressor",

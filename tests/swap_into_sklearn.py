@@ -4,6 +4,7 @@ import re
 from contextlib import nullcontext
 
 import pytest
+import sklearn.impute
 import sklearn.neighbors
 import sklearn.preprocessing
 
@@ -14,6 +15,7 @@ SWAPPED = {
         *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"),
         *("scale", "minmax_scale", "maxabs_scale", "robust_scale", "normalize"),
     ),
+    sklearn.impute: ("KNNImputer",),
     sklearn.neighbors: (
         *("NearestNeighbors", "KNeighborsClassifier", "KNeighborsRegressor", "KNeighborsTransformer"),
         *("RadiusNeighborsClassifier", "RadiusNeighborsRegressor", "RadiusNeighborsTransformer"),

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
-from sklearn import neighbors, preprocessing
+from sklearn import impute, neighbors, preprocessing
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.datasets import load_wine
 from sklearn.model_selection import GridSearchCV, train_test_split
@@ -28,6 +28,7 @@ NEIGHBORS = [
         gs.RadiusNeighborsRegressor(),
         gs.RadiusNeighborsTransformer(),
         gs.LocalOutlierFactor(),
+        gs.KNNImputer(),
         gs.KNeighborsClassifier(metric="precomputed"),
     ),
 ]
@@ -46,7 +47,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("scaler", SCALERS, ids=str)
+@pytest.mark.parametrize("scaler", [*SCALERS, gs.KNNImputer()], ids=str)
 @pytest.mark.parametrize(
     "check",
     [
@@ -72,8 +73,9 @@ def test_frame_checks(scaler, check):
         ),
         ("neighbors/tests/test_neighbors.py neighbors/tests/test_graph.py", "", 470),
         ("neighbors/tests/test_lof.py neighbors/tests/test_neighbors_pipeline.py", "", 85),
+        ("impute/tests/test_knn.py impute/tests/test_common.py", "test_knn or KNNImputer", 55),
     ],
-    ids=["scalers", "neighbors", "outliers and pipelines"],
+    ids=["scalers", "neighbors", "outliers and pipelines", "imputer"],
 )
 def test_scikit_learns_own_tests(files, chosen, at_least, tmp_path):
     paths = [Path(sklearn.__file__).parent / file for file in files.split()]
@@ -136,7 +138,7 @@ def test_meta_estimators_give_scikit_learns_results():
 @pytest.mark.parametrize("estimator", SCALERS + NEIGHBORS[:-1], ids=str)
 def test_parameters_and_attributes_are_scikit_learns(estimator):
     name = type(estimator).__name__
-    theirs = getattr(preprocessing, name, None) or getattr(neighbors, name)
+    theirs = getattr(preprocessing, name, None) or getattr(impute, name, None) or getattr(neighbors, name)
     assert theirs().get_params().items() <= estimator.get_params().items()
     X, y = np.arange(20.0).reshape(10, 2), np.arange(10) % 2
     theirs, ours = theirs().fit(X, y), sklearn.clone(estimator).fit(X, y)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._bases import BaseEstimator
 from .._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
+from .._neighbors.imputer import KNNImputer
 from .._neighbors.outliers import LocalOutlierFactor
 from .._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
 from .._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
         StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler, Normalizer,
         KNeighborsClassifier, RadiusNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor,
         NearestNeighbors, RadiusNeighborsTransformer, KNeighborsTransformer, LocalOutlierFactor,
-        KNeighborsClassifierCV, KNeighborsRegressorCV,
+        KNeighborsClassifierCV, KNeighborsRegressorCV, KNNImputer,
     ):  # fmt: skip
         """Only the caller knows what a file holds. So this passes for every estimator, and for a Pipeline.
 

@@ -12,6 +12,7 @@ import numpy as np
 from .._arrays.core import Array, dtype_name
 from .._compat import Sklearn, fitted_rows, fitted_targets
 from .._neighbors.base import NeighborsBase
+from .._neighbors.imputer import KNNImputer
 from .._ops.moments import Moments, nothing
 from .._scalers.affine import AffineScaler
 from .._scalers.maxabs import MaxAbsScaler
@@ -142,6 +143,18 @@ def _neighbors_to_theirs(ours: Sklearn, theirs: Sklearn) -> None:
     _refit(ours, theirs, rows.astype(np.float32) if is_narrow else rows.copy(), y)
 
 
+def _imputer_to_ours(theirs: Sklearn, ours: KNNImputer) -> None:
+    if not theirs.copy:
+        raise ValueError("with copy=False, the gaps in its fitted rows may have been filled in")
+    ours.fit(fitted_rows(theirs))
+
+
+def _imputer_to_theirs(ours: KNNImputer, theirs: Sklearn) -> None:
+    rows = ours._saved_state()["rows"]
+    rows = rows.astype(np.float32) if dtype_name(rows.dtype) == "bfloat16" else rows
+    theirs.fit(np.where(np.isnan(rows), ours._marker, rows))
+
+
 # By the nearest class that an estimator derives from.
 CARRIERS: dict[type, Carriers] = {
     StandardScaler: Carriers(_standard_to_ours, _affine_to_theirs("mean_", "var_", "scale_")),
@@ -151,5 +164,6 @@ CARRIERS: dict[type, Carriers] = {
     MaxAbsScaler: Carriers(_maxabs_to_ours, _affine_to_theirs("max_abs_", "scale_")),
     RobustScaler: Carriers(_affine_to_ours, _affine_to_theirs("center_", "scale_")),
     Normalizer: Carriers(_nothing_to_carry, _nothing_to_carry),
+    KNNImputer: Carriers(_imputer_to_ours, _imputer_to_theirs),
     NeighborsBase: Carriers(_neighbors_to_ours, _neighbors_to_theirs),
 }

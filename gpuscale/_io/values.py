@@ -15,6 +15,7 @@ from .._arrays.core import FLOATS, INTEGERS, Array, dtype_name, is_array, numpy_
 from .._arrays.transfer import to_host
 from .._estimator import Estimator, check_fitted
 from .._neighbors.classifiers import KNeighborsClassifier, RadiusNeighborsClassifier
+from .._neighbors.imputer import KNNImputer
 from .._neighbors.outliers import LocalOutlierFactor
 from .._neighbors.regressors import KNeighborsRegressor, RadiusNeighborsRegressor
 from .._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors, RadiusNeighborsTransformer
@@ -27,7 +28,7 @@ CLASSES: dict[str, type[Estimator]] = {
         *SCALERS.values(),
         *(NearestNeighbors, KNeighborsTransformer, KNeighborsClassifier, RadiusNeighborsClassifier),
         *(KNeighborsRegressor, RadiusNeighborsRegressor, KNeighborsClassifierCV, KNeighborsRegressorCV),
-        *(RadiusNeighborsTransformer, LocalOutlierFactor),
+        *(RadiusNeighborsTransformer, LocalOutlierFactor, KNNImputer),
     )
 }
 _SPLITTERS = {
