@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._arrays.core import FLOATS, Array, dtype_name, namespace
+from .._arrays.core import FLOATS, Array, dtype_name, is_jax, namespace
 from .._arrays.memory import spans
 from .._arrays.sparse import Csr
 from .._arrays.workspace import Workspace
@@ -12,6 +12,7 @@ from .._kernels.metrics import Metric
 from .._ops.moments import measure
 
 _LARGEST_INTEGER = 2.0**64
+_BLOCK = 2**19  # values that stay in the cache between their minimum and their maximum
 _MISSING = (
     "NaN, and a missing value has no distance. Fill it in with KNNImputer, or use metric='nan_euclidean'"
 )
@@ -39,12 +40,8 @@ def check_values(X: Array | Csr, metric: Metric, limit: float) -> float:
     name = dtype_name(X.dtype)
     if name not in FLOATS and limit > _LARGEST_INTEGER and metric.smallest < -_LARGEST_INTEGER:
         return _LARGEST_INTEGER
-    if isinstance(X, np.ndarray) and name in ("float32", "float64"):  # NumPy is as fast, with no compiler
-        least, most = (np.fmin.reduce, np.fmax.reduce) if metric.takes_nan else (np.min, np.max)
-        ends = threads.each(
-            lambda span: (least(X[span], None), most(X[span], None)), spans(len(X), 2**19 // X.shape[1])
-        )
-        low, high = float(least(ends, None)), float(most(ends, None))
+    if name in ("float32", "float64") and (isinstance(X, np.ndarray) or is_jax(X)):
+        low, high = _ends(X, metric.takes_nan)
         if max(-low, high) <= min(limit, 1e308) and low >= metric.smallest:
             return max(-low, high)
     moments = measure(X, 1)
@@ -60,6 +57,19 @@ def check_values(X: Array | Csr, metric: Metric, limit: float) -> float:
     if moments.low.min() < metric.smallest:
         raise ValueError(f"Negative values in data passed to {metric.name} distance matrix.")
     return float(sizes.max())
+
+
+def _ends(X: Array, skips_nan: bool) -> tuple[float, float]:
+    """The extremes. NumPy is as fast as a kernel here, and JAX compiles far less than for all the moments."""
+    if is_jax(X):  # whose extremes may pass over a NaN
+        return (float(X.min()), float(X.max())) if (X == X).all() else (np.nan, np.nan)
+    least, most = (np.fmin.reduce, np.fmax.reduce) if skips_nan else (np.minimum.reduce, np.maximum.reduce)
+    if X.size <= _BLOCK:
+        return float(least(X, None)), float(most(X, None))
+    ends = threads.each(
+        lambda span: (least(X[span], None), most(X[span], None)), spans(len(X), _BLOCK // X.shape[1])
+    )
+    return float(least(ends, None)), float(most(ends, None))
 
 
 def _check_entries(X: Csr, metric: Metric, limit: float) -> float:
