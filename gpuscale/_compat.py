@@ -28,6 +28,10 @@ def fitted_rows(model: SklearnNeighbors) -> Any:
     return model._fit_X
 
 
+def fitted_gaps(imputer: BaseEstimator) -> Any:
+    return imputer._mask_fit_X
+
+
 def fitted_targets(model: SklearnNeighbors) -> Any:
     """A regressor's amounts, a classifier's positions in `classes_`, or None."""
     return getattr(model, "_y", None)

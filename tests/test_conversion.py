@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import clone, neighbors, preprocessing
+from sklearn import clone, impute, neighbors, preprocessing
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
@@ -29,6 +29,7 @@ MODELS = [
     (preprocessing.MaxAbsScaler(), Y),
     (preprocessing.RobustScaler(with_centering=False, unit_variance=True), Y),
     (preprocessing.Normalizer("l1"), Y),
+    (impute.KNNImputer(weights="distance"), Y),
     (neighbors.NearestNeighbors(metric="cosine"), Y),
     (neighbors.NearestNeighbors(metric="seuclidean", metric_params={"V": X.var(axis=0)}), Y),
     (neighbors.NearestNeighbors(p=1, metric_params={"w": X.var(axis=0)}), Y),
@@ -109,6 +110,17 @@ def test_the_map_in_use_wins_over_the_data_it_came_from():
         gs.MinMaxScaler.from_range(0, X[0], feature_range=[1, 3]),
     ):
         assert_answers_alike(gs.to_sklearn(ours), ours)
+
+
+@pytest.mark.parametrize("marker", [np.nan, -1])
+def test_an_imputer_keeps_its_gaps_though_they_were_filled_in_place(marker):
+    rows, new = (np.where(np.arange(each.size).reshape(each.shape) % 7, each, marker) for each in (X, NEW))
+    wanted = impute.KNNImputer(missing_values=marker, add_indicator=True).fit(rows.copy())
+    theirs = clone(wanted).set_params(copy=False)
+    theirs.fit_transform(rows)
+    ours = gs.from_sklearn(theirs).set_params(copy=True)
+    assert_answers_alike(ours, wanted, new)
+    assert_answers_alike(gs.to_sklearn(ours), wanted, new)
 
 
 def test_steps_are_converted_at_any_depth_and_the_rest_are_shared():

@@ -48,6 +48,7 @@ MODELS = {
     ),
     "RadiusNeighborsTransformer": lambda: gs.RadiusNeighborsTransformer(radius=20).fit(table()),
     "LocalOutlierFactor": lambda: gs.LocalOutlierFactor(3, novelty=True, contamination=0.2).fit(table()),
+    "KNNImputer": lambda: gs.KNNImputer(missing_values=4.75, add_indicator=True).fit(table() + 0.75),
     "Pipeline": lambda: make_pipeline(gs.StandardScaler(), "passthrough", gs.KNeighborsClassifier(1)).fit(
         table(), LABELS
     ),
@@ -87,7 +88,8 @@ def test_round_trip(name, tmp_path):
     assert vars(model).keys() <= vars(loaded).keys()
 
 
-FIRST_FORMAT = {"RadiusNeighborsTransformer": 2, "LocalOutlierFactor": 2}  # 1 for the rest
+# Format 1 has all the others.
+FIRST_FORMAT = dict.fromkeys(["RadiusNeighborsTransformer", "LocalOutlierFactor", "KNNImputer"], 2)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._arrays.core import Array, dtype_name
-from .._compat import Sklearn, fitted_rows, fitted_targets
+from .._compat import Sklearn, fitted_gaps, fitted_rows, fitted_targets
 from .._neighbors.base import NeighborsBase
 from .._neighbors.imputer import KNNImputer
 from .._ops.moments import Moments, nothing
@@ -144,9 +144,8 @@ def _neighbors_to_theirs(ours: Sklearn, theirs: Sklearn) -> None:
 
 
 def _imputer_to_ours(theirs: Sklearn, ours: KNNImputer) -> None:
-    if not theirs.copy:
-        raise ValueError("with copy=False, the gaps in its fitted rows may have been filled in")
-    ours.fit(fitted_rows(theirs))
+    """With copy=False, scikit-learn may have filled in its own fitted rows, so the gaps are put back."""
+    ours.fit(np.where(fitted_gaps(theirs), ours._marker, fitted_rows(theirs)))
 
 
 def _imputer_to_theirs(ours: KNNImputer, theirs: Sklearn) -> None:
