@@ -64,7 +64,7 @@ def test_images_of_integers():
 
 def test_a_layer_that_has_seen_nothing_changes_nothing():
     layer = gs.torch.StandardScaler(3)
-    assert torch.equal(layer(X), X)
+    assert torch.equal(layer(X), X) and layer(X[:0]).shape == (0, 3)
     assert not torch.equal(layer.update(X)(X), X)
     assert_same_state(layer.reset_running_stats(), gs.torch.StandardScaler(3))
     with pytest.raises(ValueError, match="no statistics"):

@@ -144,6 +144,12 @@ def test_a_function_compiles_into_one_graph():
     assert_allclose(gradient_of(compiled, needing_gradients()), gradient_of(chained, needing_gradients()))
 
 
+def test_a_compiled_function_checks_its_range():
+    compiled = torch.compile(lambda X: gs.robust_scale(X, quantile_range=(75, 25)), backend="eager")
+    with pytest.raises(ValueError, match="Invalid quantile range"):
+        compiled(needing_gradients())
+
+
 def test_a_function_refuses_bad_input_that_needs_gradients():
     with pytest.raises(ValueError, match=r"infinity.* column 1"):
         gs.scale(needing_gradients([[1.0, np.inf]]))

@@ -232,7 +232,7 @@ def test_a_normalizers_fit_transform_makes_one_pass_and_still_refuses_infinity(n
     with gs.config_context(kernels="tuned"):
         with gs.record_kernels() as ran:
             scaled = scaler.fit_transform(rows)
-        assert ran == [("normalize_and_vouch", "cpu")] and scaler.n_features_in_ == 3
+        assert ran == [("normalize", "cpu")] and scaler.n_features_in_ == 3
         assert_array_equal(scaled, gs.normalize(rows, norm))
         rows[17, :2] = np.nan, -np.inf
         for each in (scaler, gs.Normalizer(norm, copy=False)):

@@ -159,6 +159,8 @@ class Scaler(_Transform, OneToOneFeatureMixin, TransformerMixin, Estimator):
         self.n_features_in_ = len(positions)
 
     def _check_parameters(self) -> None:
+        if torch_is_compiling():  # it can follow a subclass's checks, but not scikit-learn's
+            return
         values, accepted = (
             [getattr(self, name) for name in self._get_param_names()],
             _accepted.get(type(self)),

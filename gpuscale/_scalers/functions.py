@@ -4,7 +4,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
-from .._arrays.core import Array, is_traced, torch_is_compiling
+from .._arrays.core import Array, is_traced
 from .._data import Dense, Storage, read_data
 from .._inputs import check_not_empty, wrong_dimensions
 from .._ops import summaries
@@ -37,8 +37,7 @@ def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) ->
     if is_vector:
         data, feature_axis = data.as_matrix((slice(None), None)), None
     scaler.feature_axis = _feature_axis(data, axis, feature_axis, 1 - axis)
-    if not torch_is_compiling():  # which cannot follow the check
-        scaler._check_parameters()
+    scaler._check_parameters()
     if traced:
         scaled = _scale_traced(scaler, data)
     else:

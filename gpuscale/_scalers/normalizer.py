@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from .._arrays.core import Array, is_traced, torch_is_compiling
+from .._arrays.core import Array, is_traced
 from .._bases import preprocessing
 from .._compat import StrOptions
 from .._data import Step, Storage, read_data
@@ -94,9 +94,9 @@ class Normalizer(Scaler, preprocessing.Normalizer):
         return Normalizer(NORMS[int(settings["norm"][0])], feature_axis=feature_axis, dtype=dtype)
 
     def _expected_width(self) -> int | None:
-        # There may have been no fit to check the parameters. A compiler cannot follow the check.
-        if self.norm not in NORMS or not torch_is_compiling():
-            self._check_parameters()
+        self._check_parameters()  # there may have been no fit to do so
+        if self.norm not in NORMS:  # under a compiler
+            raise ValueError(f"The 'norm' parameter must be one of {NORMS}, not {self.norm!r}.")
         return getattr(self, "n_features_in_", None)
 
     def _step(self, inverse: bool, dtype: str) -> Step:

@@ -87,7 +87,13 @@ class ScalerModule(torch.nn.Module):
         else:
             unread = is_traced(X)
         scaler = self._rebuild(buffers) if unread else self._read(buffers)
-        if isinstance(X, torch.Tensor) and X.ndim == 1 and self.width != 1 and self.feature_axis in (-1, 1):
+        shape = X.shape if isinstance(X, torch.Tensor) else ()
+        if (
+            0 in shape
+        ):  # estimators refuse an empty batch, so one sample stands in for the checks and the dtype
+            sample = self._map(X.new_zeros([length or 1 for length in shape]), inverse)
+            return X.to(sample.dtype, copy=True)
+        if len(shape) == 1 and self.width != 1 and self.feature_axis in (-1, 1):
             return scaler._map(X[None], inverse, True, None)[0]
         return scaler._map(X, inverse, True, None)
 
