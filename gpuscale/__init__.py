@@ -23,7 +23,10 @@ from ._scalers.functions import maxabs_scale, minmax_scale, normalize, robust_sc
 from ._scalers.maxabs import MaxAbsScaler
 from ._scalers.minmax import MinMaxScaler
 from ._scalers.normalizer import Normalizer
+from ._scalers.power import PowerTransformer
+from ._scalers.quantile import QuantileTransformer
 from ._scalers.robust import RobustScaler
+from ._scalers.skewed import power_transform, quantile_transform
 from ._scalers.standard import StandardScaler
 from ._selection.estimators import KNeighborsClassifierCV, KNeighborsRegressorCV
 
@@ -41,6 +44,8 @@ __all__ = [
     "MinMaxScaler",
     "NearestNeighbors",
     "Normalizer",
+    "PowerTransformer",
+    "QuantileTransformer",
     "RadiusNeighborsClassifier",
     "RadiusNeighborsRegressor",
     "RadiusNeighborsTransformer",
@@ -57,6 +62,8 @@ __all__ = [
     "minmax_scale",
     "normalize",
     "pairwise_distances",
+    "power_transform",
+    "quantile_transform",
     "radius_neighbors_graph",
     "record_kernels",
     "robust_scale",

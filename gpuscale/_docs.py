@@ -49,6 +49,20 @@ quantile_range : (low, high)
     The quantiles that the range lies between, in percent.
 unit_variance : bool
     Whether to size the range so that normal data gets variance 1.
+n_quantiles : int
+    How many quantiles describe each feature. No more are kept than there are samples.
+output_distribution : "uniform" or "normal"
+    Ranks from 0 to 1, or their standard normal quantiles, which end at -5.2 and 5.2.
+ignore_implicit_zeros : bool
+    Whether the quantiles of a sparse matrix are those of its stored values alone.
+subsample : int or None
+    The most samples that the quantiles are taken from. None takes all.
+random_state : int, RandomState or None
+    Chooses those samples. With a seed they are the ones that scikit-learn takes.
+method : "yeo-johnson" or "box-cox"
+    Box-Cox takes only positive values, and Yeo-Johnson any.
+standardize : bool
+    Whether to give the result mean 0 and variance 1.
 norm : "l1", "l2" or "max"
     The sum of magnitudes, the Euclidean length, or the largest magnitude.
 **parameters
@@ -101,6 +115,7 @@ graph : SciPy CSR matrix of shape (n_queries, n_samples_fit_)
 _SELECTION = """
 scalers : sequence of None, "standard", "minmax", "maxabs", "robust", "normalizer", or instances
     The scalers to try. None leaves the data as it is. An instance may be any library's transformer.
+    For skewed data there are also "quantile" and "power".
 n_neighbors : sequence of int, or None
     The values of k to try. None is 1 to 30, as far as the folds allow.
 metrics, weights : sequences

@@ -41,7 +41,7 @@ GraphMode: TypeAlias = Literal["connectivity", "distance"]
 WeightsName: TypeAlias = Literal["uniform", "distance", "softmax"]
 Weights: TypeAlias = WeightsName | Callable[[Any], Any] | None
 MetricChoice: TypeAlias = str | Callable[..., Any]  # each metric lists its own names
-ScalerName: TypeAlias = Literal["standard", "minmax", "maxabs", "robust", "normalizer"]
+ScalerName: TypeAlias = Literal["standard", "minmax", "maxabs", "robust", "normalizer", "quantile", "power"]
 OneOrMore: TypeAlias = T | Iterable[T]
 
 

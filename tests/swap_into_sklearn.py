@@ -14,6 +14,7 @@ SWAPPED = {
     sklearn.preprocessing: (
         *("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"),
         *("scale", "minmax_scale", "maxabs_scale", "robust_scale", "normalize"),
+        *("QuantileTransformer", "PowerTransformer", "quantile_transform", "power_transform"),
     ),
     sklearn.impute: ("KNNImputer",),
     sklearn.neighbors: (
@@ -33,6 +34,7 @@ DIFFERENCES = {
         "test_standard_scaler_near_constant_features"
     ),
     "there is no numerical trouble to warn of": "test_standard_scaler_numerical_stability",
+    "lambdas are found to ten digits, and SciPy's to about eight": "test_power_transformer_2d",
     "no callbacks, nor metadata for them": "test_standard_scaler_(callback|passing_params)",
     "algorithm changes nothing": r"test_auto_algorithm|.*semimetric_algo_|test_neighbors_metrics.*haversine",
     "sparse rows work with every algorithm and metric": (

@@ -20,7 +20,10 @@ from sklearn.utils import estimator_checks
 
 import gpuscale as gs
 
-SCALERS = [gs.StandardScaler(), gs.MinMaxScaler(), gs.MaxAbsScaler(), gs.RobustScaler(), gs.Normalizer()]
+SCALERS = [
+    *(gs.StandardScaler(), gs.MinMaxScaler(), gs.MaxAbsScaler(), gs.RobustScaler(), gs.Normalizer()),
+    *(gs.QuantileTransformer(), gs.PowerTransformer()),
+]
 NEIGHBORS = [
     *(gs.NearestNeighbors(), gs.KNeighborsTransformer(), gs.KNeighborsClassifier(), gs.KNeighborsRegressor()),
     *(
@@ -68,8 +71,8 @@ def test_frame_checks(scaler, check):
     [
         (
             "preprocessing/tests/test_data.py preprocessing/tests/test_common.py",
-            "scal or normaliz or maxabs or fit_",
-            280 if find_spec("pandas") else 280 - 11,  # eleven of them need pandas
+            "scal or normaliz or maxabs or fit_ or quantile or power or yeo or box_cox",
+            350 if find_spec("pandas") else 350 - 18,  # eighteen of them need pandas
         ),
         ("neighbors/tests/test_neighbors.py neighbors/tests/test_graph.py", "", 470),
         ("neighbors/tests/test_lof.py neighbors/tests/test_neighbors_pipeline.py", "", 85),
@@ -145,6 +148,7 @@ def test_parameters_and_attributes_are_scikit_learns(estimator):
     for attribute in (each for each in vars(theirs) if each.endswith("_") and not each.startswith("_")):
         wanted = getattr(theirs, attribute)
         if isinstance(wanted, np.ndarray):
-            assert_allclose(getattr(ours, attribute), wanted, rtol=1e-14)
+            rtol = 1e-7 if attribute == "lambdas_" else 1e-14  # SciPy's search stops there
+            assert_allclose(getattr(ours, attribute), wanted, rtol=rtol)
         else:
             assert getattr(ours, attribute) == wanted

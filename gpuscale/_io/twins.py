@@ -8,6 +8,7 @@ from copy import deepcopy
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from sklearn import preprocessing
 
 from .._arrays.core import Array, dtype_name
 from .._compat import Sklearn, fitted_gaps, fitted_rows, fitted_targets
@@ -18,6 +19,8 @@ from .._scalers.affine import AffineScaler
 from .._scalers.maxabs import MaxAbsScaler
 from .._scalers.minmax import MinMaxScaler
 from .._scalers.normalizer import Normalizer
+from .._scalers.power import PowerTransformer
+from .._scalers.quantile import QuantileTransformer
 from .._scalers.robust import RobustScaler
 from .._scalers.standard import StandardScaler
 
@@ -104,6 +107,26 @@ def _affine_to_theirs(*names: str) -> Carry:
     return carry
 
 
+def _carry_quantiles(source: Sklearn, target: Sklearn) -> None:
+    copy_attributes(source, target, *QuantileTransformer._saved_attributes)
+
+
+def _power_to_ours(theirs: Sklearn, ours: PowerTransformer) -> None:
+    copy_attributes(theirs, ours, "lambdas_", "_scaler")
+
+
+def _power_to_theirs(ours: PowerTransformer, theirs: Sklearn) -> None:
+    copy_attributes(ours, theirs, "lambdas_")
+    if ours.standardize:
+        second = ours._scaler
+        # scikit-learn works out the plain power first, and must be left with at least six digits.
+        if (np.isinf(second.var_) | (second.scale_ <= 1e-10 * abs(second.mean_))).any():
+            raise ValueError("a feature's plain power overflows, or levels off to a constant")
+        plain = preprocessing.StandardScaler(copy=False).set_output(transform="default")
+        copy_attributes(second, plain, "mean_", "var_", "scale_", "n_features_in_")
+        theirs._scaler = plain
+
+
 def _nothing_to_carry(source: Sklearn, target: Sklearn) -> None:
     pass
 
@@ -162,6 +185,8 @@ CARRIERS: dict[type, Carriers] = {
     ),
     MaxAbsScaler: Carriers(_maxabs_to_ours, _affine_to_theirs("max_abs_", "scale_")),
     RobustScaler: Carriers(_affine_to_ours, _affine_to_theirs("center_", "scale_")),
+    QuantileTransformer: Carriers(_carry_quantiles, _carry_quantiles),
+    PowerTransformer: Carriers(_power_to_ours, _power_to_theirs),
     Normalizer: Carriers(_nothing_to_carry, _nothing_to_carry),
     KNNImputer: Carriers(_imputer_to_ours, _imputer_to_theirs),
     NeighborsBase: Carriers(_neighbors_to_ours, _neighbors_to_theirs),

@@ -9,6 +9,8 @@ from .base import Scaler
 from .maxabs import MaxAbsScaler
 from .minmax import MinMaxScaler
 from .normalizer import Normalizer
+from .power import PowerTransformer
+from .quantile import QuantileTransformer
 from .robust import RobustScaler
 from .standard import StandardScaler
 
@@ -18,6 +20,8 @@ SCALERS: dict[ScalerName, type[Scaler]] = {
     "maxabs": MaxAbsScaler,
     "robust": RobustScaler,
     "normalizer": Normalizer,
+    "quantile": QuantileTransformer,
+    "power": PowerTransformer,
 }
 
 
@@ -25,8 +29,8 @@ def fresh_scaler(scaler: Any) -> Any:
     """A new, unfitted scaler that leaves its input alone, from a name or an example. None stays None."""
     if scaler is None:
         return None
-    if isinstance(scaler, str) and scaler in SCALERS:
-        return SCALERS[scaler]()
+    if isinstance(scaler, str) and scaler in SCALERS:  # a name gives the same fit every time
+        return QuantileTransformer(random_state=0) if scaler == "quantile" else SCALERS[scaler]()
     if isinstance(scaler, type) or not (hasattr(scaler, "fit") and hasattr(scaler, "transform")):
         raise ValueError(
             f"Unknown scaler {scaler!r}. Choose None, {', '.join(SCALERS)}, or pass an instance."
