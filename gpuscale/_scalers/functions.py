@@ -14,6 +14,7 @@ from .affine import AffineScaler
 from .maxabs import MaxAbsScaler
 from .minmax import MinMaxScaler
 from .normalizer import Normalizer
+from .prepared import PreparedScaler
 from .robust import RobustScaler
 from .standard import StandardScaler
 from .tensors import is_plain
@@ -30,7 +31,7 @@ def _feature_axis(data: Storage, axis: int, feature_axis: int | None, of_matrix:
     return of_matrix
 
 
-def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) -> Array:
+def _scale(scaler: PreparedScaler, X: Any, axis: int, feature_axis: int | None) -> Array:
     traced = type(X) is not np.ndarray and is_traced(X)
     data = Dense(X) if traced else scaler._read(X)
     is_vector = len(data.shape) == 1 and axis == 0
@@ -46,8 +47,13 @@ def _scale(scaler: AffineScaler, X: Any, axis: int, feature_axis: int | None) ->
     return scaled[:, 0] if is_vector else scaled
 
 
-def _scale_traced(scaler: AffineScaler, data: Storage) -> Array:
+def _scale_traced(scaler: PreparedScaler, data: Storage) -> Array:
     """With its true gradient: that of a constant fit would be another function's."""
+    if not isinstance(scaler, AffineScaler):
+        raise TypeError(
+            f"A {scaler._title}'s fit has no gradient and cannot be traced. Fit one first: its transform "
+            "has a gradient, and so has the layer from gpuscale.torch.as_module."
+        )
     X, axis = data.held, scaler._axis(data)
     check_not_empty(data, axis, scaler._title)
     if is_plain(X):  # its values can be seen, so infinity is refused as usual

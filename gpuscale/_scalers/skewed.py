@@ -2,21 +2,11 @@
 
 from typing import Any
 
-from .._arrays.core import Array, is_traced
+from .._arrays.core import Array
 from .._types import keeps_kind
-from .curved import CurvedScaler
 from .functions import _scale
 from .power import Method, PowerTransformer
 from .quantile import USUAL_QUANTILES, Distribution, QuantileTransformer, Seed
-
-
-def _transform(scaler: CurvedScaler, X: Any, axis: int, feature_axis: int | None) -> Array:
-    if is_traced(X):
-        raise TypeError(
-            f"A {scaler._title}'s fit has no gradient and cannot be traced. Fit one first: its transform "
-            "has a gradient, and so has the layer from gpuscale.torch.as_module."
-        )
-    return _scale(scaler, X, axis, feature_axis)  # type: ignore[arg-type]
 
 
 @keeps_kind
@@ -51,7 +41,7 @@ def quantile_transform(
         copy=copy,
         dtype=dtype,
     )
-    return _transform(scaler, X, axis, feature_axis)
+    return _scale(scaler, X, axis, feature_axis)
 
 
 @keeps_kind
@@ -70,6 +60,6 @@ def power_transform(
     -------
     result
     """
-    return _transform(
+    return _scale(
         PowerTransformer(method, standardize=standardize, copy=copy, dtype=dtype), X, 0, feature_axis
     )
