@@ -7,11 +7,14 @@ python -m tests.cuda.compile_all 90 --quick    one of each kernel, for sm_90
 import argparse
 import json
 import re
+import subprocess
 import sys
+import tempfile
 from itertools import product
 from unittest.mock import patch
 
 import numpy as np
+import triton
 
 from gpuscale._kernels.contracts import Affine, Eligible, Terms
 from gpuscale._kernels.cuda import (
@@ -74,6 +77,16 @@ def occupancy(registers, warps, shared, architecture):
     return min(by_registers, (SHARED_LIMITS[architecture] + 1024) // (shared + 1024))
 
 
+def longest_loop(compiled):
+    """The names of the machine instructions in the kernel's longest loop."""
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiled.asm["cubin"])
+        file.flush()
+        code = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, "-c", file.name], text=True)
+    loops = re.findall(r"^(\.L_x_\d+):(?=(.*)BRA[^\n]*\(\1\))", code, re.DOTALL | re.MULTILINE)
+    return [*re.findall(r"\*/\s+(?:@\S+ )?([A-Z]\w*)", max((body for _, body in loops), key=len)), "BRA"]
+
+
 def inspect(variant, architecture):
     """`build` has checked the parameters and the shared memory."""
     compiled = build(variant, architecture, SHARED_LIMITS[architecture])
@@ -124,6 +137,8 @@ def scale(X, dtype, every_step=True):
     sums = statistics.column_sums(X, 1, None)
     running.absorb(sums, len(X), 1.0, Rule(1, 1), Running._make([ones((8, X.shape[1]))] * 5))
     selection.order_statistics(X, 1, np.zeros((X.shape[1], 6), int))
+    with patch.multiple(selection, LONG_COLUMN=0, MANY_VALUES=0):
+        selection.order_statistics(X, 1, np.zeros((X.shape[1], 6), int))
 
 
 def bound(kind, metric, n_features, n_queries, size, dtype="float32", same=None):
@@ -205,11 +220,16 @@ def everything():
         bound(DifferenceBounder, Metric.named(name), 8, 64, size, dtype)
 
 
-def compile_for(architecture, work):
+def variants_of(architecture, work):
+    """Each kernel that `work` launches, with its report."""
     device = CompilingDevice(architecture)
     with patch.object(launcher, "device_of", lambda X: device), patch.object(selfcheck, "require"):
         work()
-    return list(device.reports.values())
+    return device.reports
+
+
+def compile_for(architecture, work):
+    return list(variants_of(architecture, work).values())
 
 
 def main():

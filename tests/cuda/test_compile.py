@@ -4,6 +4,7 @@
 """
 
 import re
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,9 @@ import triton
 
 from gpuscale._kernels import cuda
 from gpuscale._kernels.contracts import KernelError
-from gpuscale._kernels.cuda import compiler, tiles
+from gpuscale._kernels.cuda import compiler, statistics, tiles
+from gpuscale._kernels.cuda.product import ProductBounder
+from gpuscale._kernels.metrics import Metric
 from tests.cuda import compile_all
 
 
@@ -43,6 +46,34 @@ def test_a_worse_tile_is_seen_to_be_worse(monkeypatch, tile, fault):
     monkeypatch.setitem(tiles.FULL_ROWS, 90, tiles.ProductTile(*tile))
     reports = compile_all.compile_for(90, compile_all.products_only)
     assert [each for report in reports for each in report["faults"]] == [fault]
+
+
+def loop_of(name, work):
+    [variant] = [each for each in compile_all.variants_of(90, work) if each.name == name]
+    return (
+        dict(variant.constants),
+        variant.warps,
+        compile_all.longest_loop(compiler.build(variant, 90, 2**20)),
+    )
+
+
+def test_the_statistics_take_few_instructions_and_load_ahead():
+    X = compile_all.ones((64, 64), "float32")
+    constants, warps, loop = loop_of("_column_sums", lambda: statistics.column_sums(X, 1, None))
+    elements = constants["UNROLL"] * constants["ROWS"] * constants["COLUMNS"] // (32 * warps)
+    assert 6 < len(loop) / elements <= 14
+    assert loop[: loop.index("DADD")].count("LDG") >= 4
+
+
+def test_a_filter_adds_little_to_the_product():
+    """A multiprocessor issues four warps' instructions a cycle, and its tensor cores do 4,096 operations."""
+
+    def cycles(same):
+        work = partial(compile_all.bound, ProductBounder, Metric.named("euclidean"), 128, 256, 32, same=same)
+        constants, warps, loop = loop_of("_product_bounds", work)
+        return 2 * constants["QUERIES"] * 128 * 128 / 4096 + len(loop) * warps / 4
+
+    assert cycles(None) < cycles(False) < 1.3 * cycles(None)
 
 
 @triton.jit

@@ -28,6 +28,16 @@ def load64(at: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def load_or_nan(at: tl.tensor, mask: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    """Values of any real dtype as float32 or float64, and NaN where the mask is false."""
+    if at.dtype.element_ty == DTYPE:
+        x = tl.load(at, mask, float("nan"))
+    else:
+        x = tl.where(mask, widen(tl.load(at, mask, 0.0), DTYPE), float("nan"))
+    return x
+
+
+@triton.jit
 def store_rounded(at: tl.tensor, x: tl.tensor, mask: tl.tensor) -> None:
     """Stores float64, rounded to nearest even: once, or for bfloat16 by way of float32."""
     if at.dtype.element_ty == tl.bfloat16:

@@ -1,5 +1,10 @@
-"""Order statistics of columns by radix selection: each pass over the data settles one digit of every rank."""
+"""Order statistics of columns. Long columns are read once, and short ones by radix selection.
 
+A sample brackets each wanted rank between two values. One pass counts what lies below each bracket, and lists
+the few values inside it. The counts then show where in that list the rank lies, or that the sample misled.
+"""
+
+import math
 from typing import Any
 
 import numpy as np
@@ -9,109 +14,161 @@ import triton.language as tl
 from ..._arrays.core import Array
 from ..._arrays.memory import along, budget, size, spans
 from ..portable import selection as portable
-from . import launcher, selfcheck, tiles
-from .elements import fits_float32, key_value, locate, sort_key, split_program, widen
-from .layout import Tile, pieces
+from . import launcher, radix, selfcheck, tiles
+from .elements import fits_float32, load_or_nan, locate, split_program
+from .layout import Layout, Tile, pieces
 
-_LONG_COLUMN = 2**15  # from here on, wide digits save more passes than their histograms cost
-_COUNTERS = 256  # histograms to spread the atomic additions over, where there are fewer features
+LONG_COLUMN, MANY_VALUES = 2**16, 2**24  # below either, the launches cost more than the passes that they save
+_BRACKETS = tl.constexpr(3)  # a median and two quantiles
+_LARGEST_SAMPLE = 2**18
+_DEVIATIONS = 5  # each end of a bracket is on the wrong side once in three million times
+_LISTS = 2048  # to spread the atomic additions over, where there are fewer features
+_TILE_AREA = 512
 
 
 @triton.jit
-def _count_digits(
-    X: tl.tensor, prefixes: tl.tensor, counts: tl.tensor, shift: tl.tensor, n_copies: tl.tensor,
-    n_ranks: tl.tensor, n_inner: tl.tensor, n_features: tl.tensor,
-    x_outer: tl.tensor, x_inner: tl.tensor, x_feature: tl.tensor,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, BITS: tl.constexpr,
+def _sample(
+    X: tl.tensor, out: tl.tensor, n_outer: tl.tensor, n_inner: tl.tensor, n_features: tl.tensor,
+    x_outer: tl.tensor, x_inner: tl.tensor, x_feature: tl.tensor, n_taken: tl.tensor,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Counts each key's next digit, under the first rank whose prefix it has. Integer sums have no order."""
+    """Steps of the golden ratio spread evenly, over sorted and over periodic data."""
     features, band = split_program(n_features, COLUMNS)
-    outer, inner = locate(band, n_inner, ROWS)
-    feature = features[None, :]
-    inside = (inner < n_inner) & (feature < n_features)
-    x = tl.load(X + outer * x_outer + inner * x_inner + feature * x_feature, inside, 0.0)
-    key = sort_key(widen(x, tl.float64 if prefixes.dtype.element_ty == tl.uint64 else tl.float32))
-    key = key >> shift.to(key.dtype)
-    slot = tl.full((ROWS, COLUMNS), -1, tl.int32)
-    for rank in range(n_ranks.to(tl.int32)):
-        prefix = tl.load(prefixes + feature * n_ranks + rank, feature < n_features, 0)
-        slot = tl.where((slot < 0) & (key >> BITS == prefix), rank, slot)
-    copy = (band % n_copies.to(tl.int32)).to(tl.int64)
-    histograms = counts + (((copy * n_features + feature) * n_ranks) << BITS)
-    digit = (key & (2**BITS - 1)).to(tl.int32)
-    tl.atomic_add(histograms + ((slot << BITS) + digit), 1, inside & (slot >= 0), sem="relaxed")
+    feature, number = features[None, :], band.to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    share = ((number * 0x9E3779B9) & 0xFFFFFFFF).to(tl.float64) * 2.0**-32
+    sample = (share * tl.cast(n_outer * n_inner, tl.float64)).to(tl.int64)
+    at = X + sample // n_inner * x_outer + sample % n_inner * x_inner + feature * x_feature
+    inside = (number < n_taken) & (feature < n_features)
+    tl.store(out + number * n_features + feature, load_or_nan(at, inside, out.dtype.element_ty), inside)
 
 
 @triton.jit
-def _settle_digit(
-    counts: tl.tensor, prefixes: tl.tensor, longer: tl.tensor, ranks: tl.tensor, values: tl.tensor,
-    n_copies: tl.tensor, n_ranks: tl.tensor, n_cells: tl.tensor, CELLS: tl.constexpr, BITS: tl.constexpr,
+def _sift(
+    X: tl.tensor, ends: tl.tensor, counts: tl.tensor, lists: tl.tensor, lengths: tl.tensor, room: tl.tensor,
+    n_copies: tl.tensor, n_parts: tl.tensor, n_outer: tl.tensor, n_inner: tl.tensor, n_features: tl.tensor,
+    x_outer: tl.tensor, x_inner: tl.tensor, x_feature: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """For each (feature, rank) cell, appends the digit whose keys hold the rank, and ranks it among them."""
-    cell = tl.program_id(0).to(tl.int64) * CELLS + tl.arange(0, CELLS)
-    inside = cell < n_cells
-    prefix, rank = tl.load(prefixes + cell, inside, 0), tl.load(ranks + cell, inside, 0)
-    counted_in = cell
-    for other in range(n_ranks):
-        sibling = cell - cell % n_ranks + other
-        same = tl.load(prefixes + sibling, inside, 0) == prefix
-        counted_in = tl.where(same, tl.minimum(counted_in, sibling), counted_in)
-    histogram = tl.zeros((CELLS, 2**BITS), tl.int64)
-    for copy in range(n_copies):
-        start = (copy * n_cells + counted_in) << BITS
-        histogram += tl.load(counts + start[:, None] + tl.arange(0, 2**BITS)[None, :], inside[:, None], 0)
-    before = tl.cumsum(histogram, 1) <= rank[:, None]
-    prefix = (prefix << BITS) | tl.sum(before.to(tl.int32), 1).to(prefix.dtype)
-    rank -= tl.sum(tl.where(before, histogram, 0), 1)
-    tl.debug_barrier()  # every warp has read the old ranks
-    tl.store(ranks + cell, rank, inside)
-    tl.store(longer + cell, prefix, inside)
-    tl.store(values + cell, key_value(prefix), inside)  # right once the last digit is in
+    """Lists the values strictly inside any of a feature's brackets, so that ties at the ends take no room.
+
+    For each bracket it counts the values below it, the unlisted ones up to its low end, and all of them up
+    to its high end.
+    """
+    DTYPE: tl.constexpr = lists.dtype.element_ty
+    features, part = split_program(n_features, COLUMNS)
+    feature, own = features[None, :], tl.minimum(features, n_features - 1)[None, :]
+    lows = ()  # type: tuple[tl.tensor, ...]
+    highs, tallies = lows, lows
+    for bracket in tl.static_range(_BRACKETS):
+        at = ends + (own * _BRACKETS + bracket) * 2
+        lows += (tl.load(at).to(DTYPE),)
+        highs += (tl.load(at + 1).to(DTYPE),)
+        tallies += (tl.zeros((ROWS, COLUMNS), tl.int32),) * 3
+    cell = tl.broadcast_to(part % n_copies * n_features + own, (ROWS, COLUMNS))
+    n_bands = (n_outer * tl.cdiv(n_inner, ROWS)).to(tl.int32)
+    for band in tl.range(part, n_bands, n_parts.to(tl.int32), num_stages=4):
+        outer, inner = locate(band, n_inner, ROWS)
+        inside = (inner < n_inner) & (feature < n_features)
+        x = load_or_nan(X + outer * x_outer + inner * x_inner + feature * x_feature, inside, DTYPE)
+        listed = tl.zeros((ROWS, COLUMNS), tl.int1)
+        for each in tl.static_range(_BRACKETS):
+            listed |= (x > lows[each]) & (x < highs[each])
+        slot = tl.atomic_add(lengths + cell, 1, listed, sem="relaxed")
+        updated = ()  # type: tuple[tl.tensor, ...]
+        for each in tl.static_range(_BRACKETS):
+            updated += (
+                tallies[3 * each] + (x < lows[each]).to(tl.int32),
+                tallies[3 * each + 1] + ((x <= lows[each]) & ~listed).to(tl.int32),
+                tallies[3 * each + 2] + (x <= highs[each]).to(tl.int32),
+            )
+        tallies = updated
+        tl.store(lists + cell * room + slot, x, listed & (slot < room))
+    for which in tl.static_range(3 * _BRACKETS):
+        total = tl.sum(tallies[which], 0).to(tl.int64)
+        tl.atomic_add(
+            counts + features * (3 * _BRACKETS) + which, total, features < n_features, sem="relaxed"
+        )
 
 
 def order_statistics(X: Array, axis: int, ranks: Array) -> Array:
-    bits = 11 if size(X) // X.shape[axis] >= _LONG_COLUMN else 7
-    tile = next(pieces(axis, X))[0].tile(tiles.MAP_AREA)
-    selfcheck.require(_question, X, X.dtype, tile, bits)
     values = launcher.empty(X, ranks.shape, np.float64)
-    room = max(1, budget(X) // (ranks.shape[1] * 16 << bits))  # histograms, with as much again to spare
-    for features in spans(X.shape[axis], room):
-        _select(X[along(axis, X.ndim, features)], axis, ranks[features], values[features], tile, bits, room)
+    n_samples, (layout, _), *others = size(X) // X.shape[axis], *pieces(axis, X)
+    n_taken = min(_LARGEST_SAMPLE, n_samples // 16)
+    # The lists with their spare room, the sample, and the histograms, all in the widest dtype.
+    bytes_each = 8 * (2 * _listed(n_samples, n_taken) + n_taken) + 2**19
+    together = budget(X) // 2 // bytes_each if LONG_COLUMN <= n_samples < 2**31 else 0
+    if others or not together or size(X) < MANY_VALUES or not _are_pairs(ranks):
+        return radix.select(X, axis, ranks, values)
+    tile = layout.tile(_TILE_AREA)
+    selfcheck.require(_question, X, X.dtype, tile)
+    for features in spans(X.shape[axis], together):
+        part = X[along(axis, X.ndim, features)]
+        if not _by_brackets(part, axis, ranks[features], values[features], tile, n_taken):
+            radix.select(part, axis, ranks[features], values[features])
     return values
 
 
-def _select(X: Array, axis: int, ranks: Array, values: Array, tile: Tile, bits: int, room: int) -> None:
-    xp = launcher.device_of(X).xp
-    n_features, n_ranks = ranks.shape
-    parts = list(pieces(axis, X))
-    n_copies = max(1, min(min(_COUNTERS, room) // n_features, parts[0][0].bands(tile)))
-    key = np.dtype(np.uint32 if fits_float32(X.dtype) else np.uint64)
-    prefixes, longer = xp.zeros(ranks.shape, key), xp.empty(ranks.shape, key)
-    remaining = xp.asarray(np.array(ranks, np.int64, order="C"))
-    counts = xp.empty((n_copies, ranks.size, 2**bits), np.int64)
-    cells = 2048 >> bits
-    for shift in reversed(range(0, 8 * key.itemsize, bits)):
-        counts.fill(0)
-        for layout, (part,) in parts:
-            launcher.launch(
-                _count_digits, layout.programs(tile),
-                part, prefixes, counts, shift, n_copies, n_ranks, *layout.sizes[1:], *layout.strides,
-                ROWS=tile.rows, COLUMNS=tile.columns, BITS=bits, warps=8,
-            )  # fmt: skip
-        launcher.launch(
-            _settle_digit, launcher.blocks(ranks.size, cells),
-            counts, prefixes, longer, remaining, values, n_copies, n_ranks, ranks.size,
-            CELLS=cells, BITS=bits, warps=8,
-        )  # fmt: skip
-        prefixes, longer = longer, prefixes
+def _are_pairs(ranks: Array) -> bool:
+    """Whether the ranks are those below three positions, and then those above them."""
+    return ranks.shape[1] == 2 * _BRACKETS.value and bool((abs(np.subtract(*np.hsplit(ranks, 2))) <= 1).all())
 
 
-def _question(upload: selfcheck.Upload, dtype: np.dtype[Any], tile: Tile, bits: int) -> bool:
+def _listed(n_samples: int, n_taken: int) -> int:
+    """About how many values would lie in the brackets if each were as wide as the median's."""
+    return int(_BRACKETS.value * n_samples * (_DEVIATIONS * math.sqrt(n_taken) + 6) / max(1, n_taken))
+
+
+def _bracket_ends(X: Array, layout: Layout, tile: Tile, wanted: Array, n_taken: int) -> Array:
+    """(features, brackets, 2) values that most likely enclose those at the wanted ranks."""
+    xp, n_features = launcher.device_of(X).xp, len(wanted)
+    sample = xp.empty((n_taken, n_features), np.float32 if fits_float32(X.dtype) else np.float64)
+    launcher.launch(
+        _sample, launcher.blocks(n_taken, tile.rows) * launcher.blocks(n_features, tile.columns),
+        X, sample, *layout.sizes, *layout.strides, n_taken, ROWS=tile.rows, COLUMNS=tile.columns,
+    )  # fmt: skip
+    shares = wanted / (size(X) // n_features)
+    margins = _DEVIATIONS * np.sqrt(n_taken * shares * (1 - shares)) + 2
+    ranks = np.floor(n_taken * shares + margins * [-1, 1]).reshape(n_features, -1)
+    ends = radix.select(sample, 1, ranks.clip(min=0), xp.empty(ranks.shape))
+    # Beyond the sample's first value and its last, a bracket is open.
+    return xp.where(xp.asarray(ranks < 0), -np.inf, xp.fmin(ends, np.inf)).reshape(wanted.shape)
+
+
+def _by_brackets(X: Array, axis: int, ranks: Array, values: Array, tile: Tile, n_taken: int) -> bool:
+    """Fills `values`, or says that a rank lay outside its bracket or that a list overflowed."""
+    device, (layout, _), n_features = launcher.device_of(X), next(pieces(axis, X)), len(ranks)
+    xp, wanted = device.xp, np.stack(np.hsplit(ranks, 2), axis=2)
+    ends = _bracket_ends(X, layout, tile, wanted, n_taken)
+
+    across = launcher.blocks(n_features, tile.columns)
+    n_parts = min(layout.bands(tile), launcher.blocks(2 * tiles.WAVES * device.processors, across)) | 1
+    listed = _listed(size(X) // n_features, n_taken)
+    n_copies = max(1, min(_LISTS // n_features, n_parts // 8, listed // 4096))
+    room = 3 * listed // (2 * n_copies)
+    lengths = xp.zeros((n_copies, n_features), np.int32)
+    lists = xp.full((*lengths.shape, room), np.nan, np.float32 if fits_float32(X.dtype) else np.float64)
+    counts = xp.zeros((n_features, _BRACKETS.value, 3), np.int64)
+    launcher.launch(
+        _sift, n_parts * across, X, ends, counts, lists, lengths, room, n_copies, n_parts,
+        *layout.sizes, *layout.strides, ROWS=tile.rows, COLUMNS=tile.columns,
+    )  # fmt: skip
+
+    wanted, (low, high) = xp.asarray(wanted), xp.split(ends, 2, axis=2)
+    below, skipped, up_to_high = xp.split(counts, 3, axis=2)
+    within = (wanted - skipped).reshape(n_features, -1)
+    found = radix.select(lists, 1, xp.maximum(within, 0), xp.empty(within.shape))
+    # A rank that falls outside its bracket's share of the list is among the ties at an end.
+    found = xp.fmax(xp.fmin(xp.where(within < 0, -np.inf, found).reshape(wanted.shape), high), low)
+    found = xp.where(wanted < up_to_high, found, np.nan)
+    values.reshape(n_features, 2, -1)[...] = found.swapaxes(1, 2)
+    missed = (wanted < below) | ((wanted >= up_to_high) & (high < np.inf))
+    return not (missed.any() | (lengths > room).any())
+
+
+def _question(upload: selfcheck.Upload, dtype: np.dtype[Any], tile: Tile) -> bool:
     values, axis = tile.example(dtype)
     n_features = values.shape[axis]
-    middle = values.size // n_features // 2
-    ranks = np.tile([middle, 0, middle + 1], (n_features, 1))
-    X = upload(values)
-    found = launcher.empty(X, ranks.shape, np.float64)
-    _select(X, axis, ranks, found, tile, bits, _COUNTERS)
-    return selfcheck.agrees(found, portable.order_statistics(values, axis, ranks))
+    ranks = np.tile(np.array([0, 1, 2, 0, 1, 2]) * (values.size // n_features - 2) // 2, (n_features, 1))
+    ranks[:, 3:5] += 1
+    found = launcher.empty(X := upload(values), ranks.shape, np.float64)
+    done = _by_brackets(X, axis, ranks, found, tile, values.size // n_features // 2)
+    return done and selfcheck.agrees(found, portable.order_statistics(values, axis, ranks))
