@@ -5,10 +5,21 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .._arrays.core import Array, cast, namespace
-from .._arrays.functions import arange, divide, ordered_sum, sum_by_label, take_rows
+from .._arrays.core import Array, cast, is_cupy, namespace
+from .._arrays.functions import arange, divide, ordered_sum, take_rows
 from .._arrays.memory import join
-from .._arrays.transfer import move, to_host
+from .._arrays.transfer import Replicated, move, to_host
+from .._kernels import dispatch
+from .._kernels.portable import voting as portable
+
+_ONE = Replicated(np.ones((1, 1)))
+
+
+def _counted(primitive: str, first: Array, *arguments: Array | int) -> Array:
+    """Only a GPU has kernels for these, and a small search on the host would feel the dispatch."""
+    if is_cupy(first):
+        return dispatch.run(primitive, first, *arguments)
+    return getattr(portable, primitive)(first, *arguments)
 
 
 @np.errstate(all="ignore")
@@ -16,40 +27,35 @@ def neighbor_weights(distances: Array, rule: str | None, temperature: float, sha
     """(queries, k) float64 weights by a named rule, times `shares`. A share of 0 removes a neighbour."""
     xp = namespace(distances)
     if rule in (None, "uniform"):
+        if shares is None and is_cupy(distances):  # a view needs no launch
+            return xp.broadcast_to(_ONE.like(distances), distances.shape)
         return xp.ones_like(distances) if shares is None else shares
     if shares is not None:
         distances = xp.where(shares > 0, distances, xp.inf)
     if rule == "softmax":  # measured from the nearest, so that nothing overflows
         weights = xp.exp((xp.min(distances, axis=1, keepdims=True) - distances) / temperature)
         return weights if shares is None else xp.where(shares > 0, weights * shares, 0.0)
-    return bounded(1.0 / distances, shares)
+    return _counted("inverse_distances", distances) if shares is None else bounded(1.0 / distances, shares)
 
 
 def bounded(weights: Array, shares: Array | None) -> Array:
-    """Weights times shares. Infinite weights take the whole vote between them, as in scikit-learn."""
+    """Weights times shares. Infinite weights take the whole vote between them."""
     xp = namespace(weights)
     if shares is not None:
         weights = xp.where(shares > 0, weights, 0.0)
-    infinite = weights > 1e300
-    weights = xp.where(xp.any(infinite, axis=1, keepdims=True), cast(infinite, "float64"), weights)
+    weights = portable.capped(weights)
     return weights if shares is None else weights * shares
 
 
 def winners(labels: Array, weights: Array, n_classes: int) -> Array:
     """The label with the most weight in each row. A tie goes to the smallest."""
-    xp, k = namespace(labels), labels.shape[1]
-    if n_classes <= k * k:
-        return xp.astype(xp.argmax(sum_by_label(labels, weights, n_classes), axis=1), xp.int64)
-    # With many classes, only the k labels present are counted: each under the first place it has.
-    place = xp.argmax(cast(labels[:, :, None] == labels[:, None, :], "int8"), axis=2)
-    totals = sum_by_label(xp.astype(place, xp.int64), weights, k)
-    return xp.min(xp.where(totals == xp.max(totals, axis=1, keepdims=True), labels, n_classes), axis=1)
+    return _counted("winners", labels, weights, n_classes)
 
 
 @np.errstate(all="ignore")
 def probabilities(labels: Array, weights: Array, n_classes: int) -> Array:
     """Each label's share of the weight. NaN for a row with none."""
-    totals = sum_by_label(labels, weights, n_classes)
+    totals = _counted("label_totals", labels, weights, n_classes)
     return divide(totals, ordered_sum(totals)[:, None])  # their own sum, so that no share rounds above 1
 
 

@@ -73,7 +73,14 @@ def normalize(to):
         ("_product_bounds", "answer", search("euclidean")),
         ("_difference_bounds", "answer", search("manhattan")),
         ("_choose", "answer", search("manhattan")),
-        ("_order", "answer", search("manhattan")),
+        ("_row_bounds", "answer", search("euclidean")),
+        ("_answer", "answer", search("euclidean")),
+        ("_order", "answer", search("hamming")),
+        (
+            "_winners",
+            "answer",
+            lambda to: gs.KNeighborsClassifier().fit(to(X), X[:, 0] > 0).predict(to(QUERIES)),
+        ),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )
