@@ -65,7 +65,7 @@ def _column_sums(
                 outer, inner = 0, (start + step) * ROWS
                 sampled = lane + step * ROWS < tl.minimum(n_inner - start * ROWS, UNROLL * ROWS).to(tl.int32)
             else:  # dividing 32 bits is several times faster
-                band = start.to(tl.int32) + step
+                band = tl.cast(start, tl.int32) + step
                 outer, inner = band // bands, (band % bands).to(tl.int64) * ROWS
                 sampled = lane < tl.where(outer < n_outer, tl.minimum(n_inner - inner, ROWS), 0).to(tl.int32)
             at = X + (outer * x_outer + inner * x_inner) + within_band
