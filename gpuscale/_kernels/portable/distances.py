@@ -22,7 +22,7 @@ def distances(
 def _by_formula(X: Array, queries: Array, metric: Metric, rows: Array | None, dtype: str) -> Array:
     n_queries, n_features = queries.shape
     width = X.shape[0] if rows is None else rows.shape[1]
-    pairs = max(1, tile_size(X, bytes_each=24) // n_features)
+    pairs = max(1, tile_size(X, metric.bytes_each) // n_features)
     batches = spans(n_queries, pairs // min(width, pairs))
     columns = []
     for part in spans(width, pairs):
