@@ -49,6 +49,8 @@ MODELS = {
     "RadiusNeighborsTransformer": lambda: gs.RadiusNeighborsTransformer(radius=20).fit(table()),
     "LocalOutlierFactor": lambda: gs.LocalOutlierFactor(3, novelty=True, contamination=0.2).fit(table()),
     "KNNImputer": lambda: gs.KNNImputer(missing_values=4.75, add_indicator=True).fit(table() + 0.75),
+    "QuantileTransformer": lambda: gs.QuantileTransformer(n_quantiles=5).fit(table()),
+    "PowerTransformer": lambda: gs.PowerTransformer().fit(table()),
     "Pipeline": lambda: make_pipeline(gs.StandardScaler(), "passthrough", gs.KNeighborsClassifier(1)).fit(
         table(), LABELS
     ),
@@ -89,7 +91,16 @@ def test_round_trip(name, tmp_path):
 
 
 # Format 1 has all the others.
-FIRST_FORMAT = dict.fromkeys(["RadiusNeighborsTransformer", "LocalOutlierFactor", "KNNImputer"], 2)
+FIRST_FORMAT = dict.fromkeys(
+    [
+        "RadiusNeighborsTransformer",
+        "LocalOutlierFactor",
+        "KNNImputer",
+        "QuantileTransformer",
+        "PowerTransformer",
+    ],
+    2,
+)
 
 
 @pytest.mark.parametrize(
