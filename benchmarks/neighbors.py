@@ -122,8 +122,9 @@ def synthetic(kind, n, m, d, dtype="float32", **settings):
     add(label, partial(data.synthetic, kind, n, m, d, dtype), **settings)
 
 
-def fashion():
-    return data.fashion_mnist("train", "images"), data.fashion_mnist("t10k", "images")[:2000]
+def fashion(n_queries, dtype="float32"):
+    images = data.fashion_mnist("train", "images"), data.fashion_mnist("t10k", "images")[:n_queries]
+    return tuple(each.astype(dtype) for each in images)
 
 
 for d, m in ((2, 100_000), (3, 10_000), (3, 1_000_000), (4, 100_000)):
@@ -142,7 +143,13 @@ for d in (50, 384):
     synthetic("random", 80_000, 2000, d, metric="cosine", target=2)
     synthetic("clustered", 80_000, 2000, d, target=2)
 for metric, k in (("euclidean", 1), ("euclidean", 128), ("cosine", 10)):
-    add("Fashion-MNIST, 2,000 queries", fashion, k, metric, target=2)
+    add("Fashion-MNIST, 2,000 queries", partial(fashion, 2000), k, metric, target=2)
+add("Fashion-MNIST, 10,000 queries", partial(fashion, 10_000), target=2)
+for n, d, k in ((30_000, 1536, 10), (20_000, 3072, 10), (60_000, 700, 180)):
+    synthetic("random", n, 2000, d, k=k, target=2)
+for metric in ("manhattan", "chebyshev"):
+    synthetic("sentinels", 70_000, 1000, 50, metric=metric, target=3)
+synthetic("mostly zeros", 30_000, 1000, 1000, metric="cosine", target=2)
 for d in (16, 200):
     synthetic("random", 50_000, 1000, d, metric="manhattan", target=2)
 for n, d in ((100_000, 128), (1_000_000, 24), (20_000, 768)):

@@ -15,7 +15,7 @@ from .candidates import Job
 from .filtering import Arranged, labels_of
 from .pointers import Packed
 from .projection import PLAIN, Projection
-from .rows import as_matrix, is_readable
+from .rows import as_matrix
 from .simd import WIDTH, padded
 from .tile import PANEL_ROWS, QUERIES
 from .traversal import find_homes
@@ -50,10 +50,6 @@ class Stage:
         return labels_of(eligible, arranged)
 
 
-def query_matrix(queries: Array, metric: Metric) -> Packed:
-    return as_matrix(queries if is_readable(queries) else queries.astype(np.float32), metric)
-
-
 def _pair_cost(metric: Metric) -> int:
     """The time of one pair, in screened pairs. A power that is not whole is a call for each feature."""
     if metric.geometry:
@@ -71,7 +67,7 @@ class Plan:
         """A k of 0 is for a radius. With `may_guess`, some queries may end up `unproven`."""
         self._rows, self._stage, self._k, self._labels = rows, stage, k, stage.labels(eligible)
         (n_queries, n_features), n_rows = queries.shape, len(stage.tree.order)
-        self._queries = self._screened = query_matrix(queries, metric)
+        self._queries = self._screened = as_matrix(queries, metric)
         self._blurs: Array = 0
         self.unproven = np.zeros(n_queries, np.int64)
         self._width, self._depth = padded(stage.width), len(stage.tree.levels) + 2

@@ -19,14 +19,15 @@ from ..metrics import Metric
 from . import threads
 from .jit import INSTRUCTIONS, kernel
 from .pointers import Packed, at
-from .rows import embed, open_matrix
-from .simd import WIDTH, load, maximum, minimum, multiply_add, padded, splat, store, sum_of
+from .rows import as_matrix, embed, open_matrix
+from .simd import WIDTH, load, maximum, minimum, multiply_add, splat, store, sum_of
 
 PLAIN = Metric.named("euclidean")  # between projected rows
 FEWEST_FEATURES, FEWEST_ROWS = 192, 8192
 _MOST_DIRECTIONS, _STEP = 384, 32
 _SAMPLE = 2048  # rows to find the directions, and as many others to try them
-_TRIAL_QUERIES = 32
+_TRIAL_QUERIES, _FIRST_LOOK = 32, 64
+_LEAST_CONCENTRATION = 6  # features for each direction that the rows spread over
 _LIMIT = 1e15  # drawing values in to it lengthens no difference, and keeps the product finite
 _FLOAT32_ROUNDING, _UNDERFLOW = 2.0**-24, 1e-30
 _PRODUCT_RATE = INSTRUCTIONS.vector_bytes / 3  # float32 products in a cycle
@@ -110,7 +111,7 @@ def worth_trying(n_rows: int, n_features: int, n_queries: int) -> bool:
     """Whether so many queries take far longer than a trial, and about as long as projecting the rows."""
     most = min(_MOST_DIRECTIONS, n_features // 3)
     trial = (5 * _SAMPLE * n_features + 150 * most**2) * most / _PRODUCT_RATE
-    return n_queries * screen_cycles(n_rows, n_features) > 12 * trial + _cycles(n_features, most) * n_rows
+    return n_queries * screen_cycles(n_rows, n_features) > 4 * trial + _cycles(n_features, most) * n_rows / 2
 
 
 def _cycles(n_features: int, width: int) -> float:
@@ -123,27 +124,40 @@ class Trial(NamedTuple):
     n_queries: float  # that pay for projecting the rows
 
 
-def try_out(
-    rows: Packed, shape: tuple[int, int], queries: Packed, n_queries: int, reach: Callable[[Array], Array]
-) -> Trial | None:
+@np.errstate(all="ignore")
+def _space_of(sample: Array) -> Space | None:
+    """From a few embedded rows. None if they spread over too many directions to be worth a trial."""
+    centre = sample.mean(axis=0)
+    lengths = np.linalg.vector_norm(sample - centre, axis=1)
+    typical = float(np.median(lengths))
+    if not 1e-100 < typical < 1e100:
+        return None
+    units = ((sample - centre) / np.maximum(lengths, typical)[:, None]).astype(np.float32)
+    # Rows that spread evenly over m directions have squared cosines of 1 / m on average.
+    half = len(units) // 2
+    if np.mean((units[:half] @ units[half:].T) ** 2) < _LEAST_CONCENTRATION / len(centre):
+        return None
+    return Space(np.pad(centre, (0, -len(centre) % WIDTH)), 2.0 ** -round(math.log2(typical)))
+
+
+def try_out(X: Array, metric: Metric, queries: Array, reach: Callable[[Array], Array]) -> Trial | None:
     """The best projection for queries like these, if one saves enough.
 
     `reach` gives the embedded distance from each of some queries to its furthest neighbour.
     """
-    n_rows, n_features = shape
+    n_rows, n_features = X.shape
     picks = np.sort(np.random.default_rng(0).choice(n_rows, 2 * _SAMPLE, replace=False))
-    asked = np.unique(np.arange(_TRIAL_QUERIES) * n_queries // _TRIAL_QUERIES)
-    reaches = reach(asked)
-    typical = float(np.median(reaches))
-    if not 1e-100 < typical < 1e100:
+    space = _space_of(metric.embed(X[picks[:: len(picks) // _FIRST_LOOK]]))
+    if space is None:
         return None
-    space = Space(np.zeros(padded(n_features)), 2.0 ** -round(math.log2(typical)))
-    centre = space.sample(rows, picks[::16].copy()).mean(axis=0, dtype=np.float64) / space.scale
-    space = space._replace(centre=centre)
+    rows, queries = as_matrix(X, metric), queries[:: -(-len(queries) // _TRIAL_QUERIES)]
+    reaches = reach(queries)
     most = min(_MOST_DIRECTIONS, n_features // 3) // _STEP * _STEP
     directions = _leading_directions(space.sample(rows, picks[::2].copy()), most)
     others = (space.sample(rows, picks[1::2].copy()) @ directions).astype(np.float64)
-    points = (space.sample(queries, asked) @ directions).astype(np.float64)
+    points = (space.sample(as_matrix(queries, metric), np.arange(len(queries))) @ directions).astype(
+        np.float64
+    )
 
     costs, squared, limits = {}, 0.0, (reaches[:, None] * space.scale) ** 2
     for width in range(_STEP, directions.shape[1] + 1, _STEP):
@@ -153,7 +167,7 @@ def try_out(
         costs[width] = (
             screen_cycles(n_rows, width) + passing * exact_cycles(n_features) + _cycles(n_features, width)
         )
-    plain, width = screen_cycles(*shape), min(costs, key=costs.__getitem__, default=0)
+    plain, width = screen_cycles(n_rows, n_features), min(costs, key=costs.__getitem__, default=0)
     if not width or costs[width] > 0.7 * plain:
         return None
     return Trial(

@@ -16,7 +16,7 @@ from ..metrics import Metric
 from ..portable.ranking import radii_of, rank
 from . import panels, projection, threads, tree
 from .jit import INSTRUCTIONS, kernel
-from .plan import Plan, Stage, query_matrix
+from .plan import Plan, Stage
 from .pointers import at
 from .rows import FORMULAS, as_matrix, is_readable
 from .sorting import sort_pairs
@@ -36,6 +36,10 @@ _FIRST_ROOM = 2**17  # pairs that a job can store while nothing is known of the 
 
 def screen(X: Array, metric: Metric, largest: float) -> "CpuScreen":
     return CpuScreen(X, metric) if metric.name in FORMULAS and is_readable(X) else NotImplemented
+
+
+def _readable(queries: Array) -> Array:
+    return queries if is_readable(queries) else queries.astype(np.float32)
 
 
 def _coarse_allowance(n_rows: int, n_features: int) -> int:
@@ -69,13 +73,14 @@ class CpuScreen:
         self.X, self.metric = X, metric
         n_rows, n_features = X.shape
         leaf_size = next((size for most, size in _LEAF_SIZES.items() if n_features <= most), _LARGEST_LEAF)
-        self.speed = (6e10 if metric.geometry else 2e9) * (max(1, n_rows / 2**14) if n_features <= 4 else 1)
         self._rows, has_one_step = as_matrix(X, metric), metric.geometry in ("manhattan", "chebyshev")
         self._tree = tree.grow(
             self._rows, n_rows, n_features, max(leaf_size, 512 * (n_rows <= 512)), has_one_step
         )
         suited = HAS_BYTE_PRODUCT and metric.geometry in ("euclidean", "dot")
         allowance = _coarse_allowance(n_rows, n_features) if suited else 0
+        speed = 3e9 * INSTRUCTIONS.byte_rate if allowance else 6e10 if metric.geometry else 2e9
+        self.speed = speed * (max(1, n_rows / 2**14) if n_features <= 4 else 1)
         self._first = self._stage(allowance) if allowance else self._fine
         self._setbacks, self._n_asked = _Setbacks(), 0
         self._projected: Stage | None = None
@@ -100,13 +105,10 @@ class CpuScreen:
             return
         self._may_project = False  # which keeps the trial's own search, and other threads, out of here
 
-        def reach(chosen: Array) -> Array:
-            return np.sqrt(2 * self.metric.to_score(self.nearest(queries[chosen], k, 0).distances[:, -1]))
+        def reach(some: Array) -> Array:
+            return np.sqrt(2 * self.metric.to_score(self.nearest(some, k, 0).distances[:, -1]))
 
-        asked = query_matrix(queries, self.metric)
-        trial = self._trial = self._trial or projection.try_out(
-            self._rows, self.X.shape, asked, len(queries), reach
-        )
+        trial = self._trial = self._trial or projection.try_out(self.X, self.metric, queries, reach)
         if trial and self._n_asked < trial.n_queries:
             self._may_project = True
         elif trial and fits(8 * len(self.X) * trial.projection.width, self.X):
@@ -158,6 +160,7 @@ class CpuScreen:
             job = plan.job(chunk, part, *answer)
             return answer if search(job.address) >= 0 else None
 
+        queries = _readable(queries)
         self._consider_projecting(queries, k)
         whole = new_answer()
         distances, rows = whole
@@ -172,7 +175,7 @@ class CpuScreen:
 
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
         radii = radii_of(queries, queries.shape[0], radius)
-        plan, found = self._run(queries, 0, partial(_catch, radii, room))
+        plan, found = self._run(_readable(queries), 0, partial(_catch, radii, room))
         counts = np.zeros(len(queries), np.int64)
         for (chunk, _), (some, _) in zip(product(plan.chunks, plan.parts), found, strict=True):
             counts[plan.numbers[chunk]] += some
