@@ -4,6 +4,9 @@ import statistics
 import sys
 import time
 import traceback
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -11,6 +14,12 @@ import numpy as np
 class Bench:
     def __init__(self, cupy, toy=False):
         self.cupy, self.toy, self.failures = cupy, toy, 0
+
+    @cached_property
+    def torch(self):
+        """torch, if it can use the GPU."""
+        torch = find_spec("torch") and import_module("torch")
+        return torch if torch and torch.cuda.is_available() else None
 
     def normal(self, n_rows, n_features):
         shape = (min(n_rows, 640 if n_rows > 20_000 else 2), 8) if self.toy else (n_rows, n_features)

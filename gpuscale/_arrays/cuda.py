@@ -62,13 +62,20 @@ class _Stream(NamedTuple):
         return 0, self.handle
 
 
+def stream_of(handle: int) -> Any:
+    """Another library's stream as CuPy's."""
+    import cupy
+
+    return cupy.cuda.Stream.from_external(_Stream(handle))
+
+
 @contextmanager
 def _as_torch(device: Any) -> Iterator[None]:
     """CuPy takes torch's stream, and its allocator too, whose cache may hold all the free memory."""
     import cupy
     import torch
 
-    stream = cupy.cuda.Stream.from_external(_Stream(torch.cuda.current_stream(device).cuda_stream))
+    stream = stream_of(torch.cuda.current_stream(device).cuda_stream)
     token = _torch_device.set(device)
     allocator = cupy.cuda.using_allocator(partial(_allocate, device))
     try:  # torch keeps its own idea of the current device, and exports tensors only from that one

@@ -23,6 +23,8 @@ from gpuscale._kernels.cuda import (
     distances,
     launcher,
     norms,
+    powers,
+    quantiles,
     ranking,
     running,
     selection,
@@ -35,6 +37,7 @@ from gpuscale._kernels.cuda.compiler import build, resources, type_name
 from gpuscale._kernels.cuda.difference import DifferenceBounder
 from gpuscale._kernels.cuda.product import ProductBounder
 from gpuscale._kernels.cuda.rows import Rows
+from gpuscale._kernels.curves import example
 from gpuscale._kernels.metrics import Metric, Minkowski
 from gpuscale._kernels.portable.running import Rule, Running
 from tests.backends import is_emulated
@@ -93,7 +96,8 @@ def inspect(variant, architecture):
     ptx, constants = compiled.asm["ptx"], dict(variant.constants)
     registers, stack = map(resources(compiled).get, ("REG", "STACK"))
     metric, pointers = constants.get("METRIC"), [type_name(kind) for kind in variant.kinds]
-    exact = not variant.fused and metric not in ("minkowski", "haversine")
+    transcendental = variant.name.startswith("_power_") or constants.get("NORMAL")
+    exact = not (variant.fused or transcendental) and metric not in ("minkowski", "haversine")
     multiplies = variant.name == "_product_bounds"
     queries = constants.get("QUERIES", 0)
     instruction = TENSOR_CORES[architecture if queries >= 64 else 80]
@@ -168,6 +172,14 @@ def vote():
     voting.label_totals(labels, weights, 3)
 
 
+def bend(X, dtype, forms=("uniform",), directions=(False,)):
+    for inverse in directions:
+        for form in forms:
+            quantiles.quantile_map(X, example(form, X.shape[1])._replace(inverse=inverse), 1, dtype, None)
+        powers.power_map(X, example("yeo-johnson", X.shape[1])._replace(inverse=inverse), 1, dtype, None)
+    powers.power_sums(ones((3, 300)), np.ones((2, 3)))
+
+
 def products_only():
     """The tiles that differ from one architecture to the next."""
     for n_features in (128, 768):
@@ -179,6 +191,7 @@ def one_of_each():
     search(ProductBounder, Metric.named("euclidean"), 128, 1, 128)
     search(ProductBounder, Metric.named("cosine"), 128, 256, 32, same=False)
     vote()
+    bend(ones((256, 64), "float32"), "float32")
     scale(ones((2**15, 64), "float32"), "float16")
     search(DifferenceBounder, Metric.named("manhattan"), 64, 64, 32, same=True)
     measure(Metric.named("correlation"), 128, grouped=True)
@@ -188,6 +201,8 @@ def one_of_each():
 def everything():
     one_of_each()
     rank("float32")
+    for shape in [(256, 3), (256, 64), (4, 3, 4096), (1, 1)]:
+        bend(ones(shape), "float64", ("uniform", "normal"), (False, True))
     scale(ones((1, 1), "float32"), "float32")  # lengths of 1 are compiled in
     measure(Metric.named("correlation"), 1, grouped=False)
     bound(DifferenceBounder, Metric.named("euclidean"), 1, 1, 16)

@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from ..._arrays.core import Array, is_cupy
+from .. import repeats
 from ..contracts import Affine, Terms
 from ..portable import affine as portable
 from . import launcher, selfcheck, tiles
@@ -48,7 +49,9 @@ def affine(X: Array, mapping: Affine, axis: int, dtype: str, out: Array | None) 
     def step(layout: Layout, part: Array, target: Array) -> None:
         tile = layout.tile(tiles.MAP_AREA)
         selfcheck.require(_question, part, part.dtype, dtype, mapping.steps, tile)
-        _apply(mapping, tile, layout, part, target)
+        repeat = _apply(mapping, tile, layout, part, target)
+        if repeat and part is X and not is_cupy(mapping.terms.shift):
+            repeats.remember(mapping, X, target, axis, repeat)
 
     return map_pieces(step, X, axis, dtype, out)
 
@@ -68,10 +71,10 @@ def _table(mapping: Affine, X: Array) -> Array:
     return mapping.copies[device]
 
 
-def _apply(mapping: Affine, tile: Tile, layout: Layout, X: Array, out: Array) -> None:
+def _apply(mapping: Affine, tile: Tile, layout: Layout, X: Array, out: Array) -> repeats.Repeat | None:
     table, steps = _table(mapping, X), mapping.steps
     low, high = mapping.terms.clip or (0.0, 0.0)
-    launcher.launch(
+    return launcher.launch(
         _affine, layout.programs(tile),
         X, out, table, len(table) - 1, float(low), float(high), *layout.sizes[1:], *layout.strides,
         ROWS=tile.rows, COLUMNS=tile.columns, DIVIDE=steps[1], GAIN=steps[2], OFFSET=steps[3], CLIP=steps[6],

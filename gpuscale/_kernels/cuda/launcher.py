@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..contracts import KernelError
+from ..repeats import Repeat
 from .compiler import SCRATCH_POINTERS, Kind, Variant, build
 
 _NULLS = (np.uint64(0),) * SCRATCH_POINTERS
@@ -51,7 +52,7 @@ class Device:
         self.processors: int = device.attributes["MultiProcessorCount"]
         self.shared_limit: int = device.attributes["MaxSharedMemoryPerBlockOptin"]
         self.verdicts: dict[Hashable, str | None] = {}  # of the first-use checks
-        self._loaded: dict[Variant, Callable[[int, list[Any]], None]] = {}
+        self._loaded: dict[Variant, Callable[..., None]] = {}
 
     def is_capturing(self) -> bool:
         return self.xp.cuda.get_current_stream().is_capturing()
@@ -59,13 +60,14 @@ class Device:
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
 
-    def run(self, variant: Variant, programs: int, values: list[Any]) -> None:
+    def run(self, variant: Variant, programs: int, values: list[Any]) -> Repeat:
         start = self._loaded.get(variant)
         if start is None:
             start = self._loaded[variant] = self._load(variant)
         start(programs, values)
+        return Repeat(start, programs, values[2:])
 
-    def _load(self, variant: Variant) -> Callable[[int, list[Any]], None]:
+    def _load(self, variant: Variant) -> Callable[..., None]:
         cuda = self.xp.cuda
         compiled = build(variant, self.architecture, self.shared_limit)
         threads, shared = (32 * compiled.metadata.num_warps,), compiled.metadata.shared
@@ -78,7 +80,9 @@ class Device:
                 cuda.driver.funcSetAttribute(function.ptr, attribute, shared)
         except cuda.driver.CUDADriverError as error:
             raise KernelError(f"The CUDA driver cannot load {variant.name}: {error}") from error
-        return lambda programs, values: function((programs,), threads, (*values, *_NULLS), shared)
+        return lambda programs, values, stream=None: function(
+            (programs,), threads, (*values, *_NULLS), shared, stream
+        )
 
 
 _device = cache(Device)
@@ -101,13 +105,13 @@ def launch(
     fused: bool = False,
     registers: int | None = None,
     **constants: Any,
-) -> None:
+) -> Repeat | None:
     """Queues `programs` copies of a kernel on the device of the first argument.
 
     Every integer arrives as int64, so offsets cannot overflow, and every float as float64.
     """
     if programs == 0:  # CuPy would launch one
-        return
+        return None
     if programs > _MOST_PROGRAMS:
         raise KernelError(f"This input needs more than {_MOST_PROGRAMS} thread blocks.")
     device = device_of(arguments[0])
@@ -127,4 +131,4 @@ def launch(
             kinds.append((each.dtype, 1 if each.data.ptr % 16 else 16))
             values.append(each)
     variant = Variant(function, tuple(kinds), tuple(constants.items()), warps, stages, fused, registers)
-    device.run(variant, programs, values)
+    return device.run(variant, programs, values)

@@ -86,7 +86,7 @@ def _collapse(shape: tuple[int, ...], axis: int, *arrays: tuple[tuple[int, ...],
 
 
 def map_pieces(
-    step: Callable[[Layout, Array, Array], None], X: Array, axis: int, dtype: str, out: Array | None
+    step: Callable[[Layout, Array, Array], object], X: Array, axis: int, dtype: str, out: Array | None
 ) -> Array:
     """Runs step(layout, input, output) on each piece. A new output's memory runs as that of X does."""
     if out is None:

@@ -90,6 +90,8 @@ def _sift(
 
 
 def order_statistics(X: Array, axis: int, ranks: Array) -> Array:
+    if ranks.shape[1] > portable.FEW_RANKS:  # each rank has a histogram of its own
+        return NotImplemented
     values = launcher.empty(X, ranks.shape, np.float64)
     n_samples, (layout, _), *others = size(X) // X.shape[axis], *pieces(axis, X)
     n_taken = min(_LARGEST_SAMPLE, n_samples // 16)
