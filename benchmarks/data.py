@@ -43,6 +43,10 @@ def synthetic(kind, n, m, d, dtype="float32"):
         both = rng.integers(3, size=both.shape).astype(dtype)
     elif kind == "sparse binary":
         both = (rng.random(both.shape) < 2 / d).astype(dtype)
+    elif kind == "sentinels":
+        both[:n].flat[rng.choice(n * d, n * d // 50_000, replace=False)] = -99999
+    elif kind == "mostly zeros":
+        both = abs(both) * (rng.random(both.shape) < 3 / d)
     elif kind == "heavy tails":
         both = np.exp(3 * both)
     elif kind == "sorted by distance":
