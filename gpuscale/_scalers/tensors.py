@@ -1,7 +1,7 @@
 """The affine map on torch tensors, whose forward and backward passes both run on the kernels."""
 
 import sys
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Self
 
 from .. import _config
@@ -10,6 +10,7 @@ from .._arrays.workspace import Workspace
 from .._compat import torch_is_transforming
 from .._data import Storage
 from .._data.dense import map_array
+from .._kernels import repeats
 from .._kernels.contracts import Affine, Terms
 from .._ops.scaling import Recipe, apply_affine, target_width, trace_affine
 from .base import Refusal
@@ -74,7 +75,9 @@ class AffineMap(FixedMap):
         if fits_numpy and _config.current().kernels != "portable":  # what a Workspace would do, at less cost
             scaled = apply_affine(X.numpy(force=True), axis, dtype, None, self._mapping(inverse, dtype))
             return sys.modules["torch"].from_numpy(scaled)
-        return map_array(self._step(inverse, dtype), axis, dtype, X)
+        mapping = self._mapping(inverse, dtype)
+        scaled = repeats.on_torch(mapping, X, axis, dtype) if X.is_cuda else None
+        return map_array(partial(apply_affine, mapping=mapping), axis, dtype, X) if scaled is None else scaled
 
     def _with_recipe(self, recipe: Recipe) -> Self:
         return type(self)(self.title, recipe, self.width, self.feature_axis, None, True)
