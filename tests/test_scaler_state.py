@@ -3,6 +3,7 @@
 import pickle
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -239,3 +240,11 @@ def test_a_normalizers_fit_transform_makes_one_pass_and_still_refuses_infinity(n
             with pytest.raises(ValueError, match=r"infinity.* column 1"):
                 each.fit_transform(rows[:, :2].copy(order) if each.copy else rows)
     assert scaler.n_features_in_ == 3 and rows[0, 0] == -30
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name == "cupy-cuda")
+@pytest.mark.parametrize("make", [gs.StandardScaler, partial(gs.QuantileTransformer, n_quantiles=2)])
+def test_later_calls_on_a_gpu_take_a_shorter_way_to_the_same_result(backend, make):
+    scaler = make().fit(X)
+    for rows in (X, X + 1, X - 1):
+        assert_array_equal(backend.host(scaler.transform(backend.array(rows))), scaler.transform(rows))

@@ -10,7 +10,6 @@ from .._arrays.core import Array, dtype_name, is_cupy, is_torch, torch_is_record
 from .._data import Step
 from .._data.dense import map_array
 from .._inputs import read
-from .._kernels import repeats
 from .._kernels.contracts import Affine
 from .._ops.scaling import Recipe, apply_affine, trace_affine
 from .base import Refusal, Scaler
@@ -48,11 +47,7 @@ class FixedMap(Scaler):
             return self._map_other(X, inverse, copy, out)
         route = self._routes.get(kind := (type(X), X.dtype, X.shape[1:], inverse))
         if route is not None and X.size and _config.current().offload is None:
-            scaled = (
-                None
-                if type(X) is np.ndarray
-                else repeats.on_cupy(self._mapping(inverse, route[2]), X, *route[1:])
-            )
+            scaled = None if type(X) is np.ndarray else self._repeat(X, inverse, *route[1:])
             return map_array(*route, X) if scaled is None else scaled
         scaled = super()._map(X, inverse, copy, out)
         # Its length, and a warning about names, must play no part in the checks.
@@ -66,6 +61,10 @@ class FixedMap(Scaler):
             dtype = dtype_name(scaled.dtype)
             self._routes[kind] = self._step(inverse, dtype), 1, dtype
         return scaled
+
+    def _repeat(self, X: Array, inverse: bool, axis: int, dtype: str) -> Array | None:
+        """A CuPy array scaled by an earlier call's launch, or None if this map keeps none."""
+        return None
 
     def _map_other(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
         return super()._map(X, inverse, copy, out)

@@ -43,6 +43,9 @@ class AffineMap(FixedMap):
             return ValueError, f"This {self.title} does not keep 0 at 0, so it takes no sparse input."
         return self.refusal
 
+    def _repeat(self, X: Array, inverse: bool, axis: int, dtype: str) -> Array | None:
+        return repeats.on_cupy(self._mapping(inverse, dtype), X, axis, dtype)
+
     def _map_other(self, X: Any, inverse: bool, copy: bool | None, out: Array | None) -> Array:
         """An ordinary batch of floats skips the general checks, which take longer than scaling it."""
         if out is None and (self.copy if copy is None else copy) and self.dtype is None and is_plain(X):
