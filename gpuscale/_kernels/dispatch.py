@@ -35,6 +35,8 @@ _FILES = {
     "power_sums": "powers",
     "distances": "distances",
     "screen": "screen",
+    "nearest_in_segments": "segments",
+    "distances_in_segments": "segments",
     "smallest": "ranking",
     **dict.fromkeys(_VOTING, "voting"),
     "lengths": "norms",  # this and the next have portable kernels alone

@@ -34,6 +34,7 @@ COSTS = {
     "distances": Cost(6e8, 2.8),
     "screen": Cost(2.5e10, 8.0),
     "sweep": Cost(4e8, 3.5),  # in the work of `distances`
+    "nearest_in_segments": Cost(2e9, 4.5),
     "sparse_scaling": Cost(5e7, 2.0),  # all the passes of the scalers, in stored entries
     "sparse_distances": Cost(6e8, 1.0),
     "sparse_screen": Cost(2e10, 3.0),

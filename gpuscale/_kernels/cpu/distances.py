@@ -6,10 +6,13 @@ squares are first taken the fastest way, and kept if every value within their er
 
 from itertools import product
 
+import numpy as np
+
 from ..._arrays.core import Array
 from ..._arrays.memory import aligned_empty, spans
 from ..contracts import float64_error
 from ..metrics import Metric
+from ..segments import Segments
 from . import sweep, threads
 from .formulas import measure
 from .jit import inlined, kernel, routine
@@ -45,11 +48,14 @@ from .sweep import screen as sweep_screen
 _CACHED = 2**15  # float64 values of the rows that each query passes over at a time
 _TOGETHER = 5  # queries whose sums stay in registers
 _TASK = 2**23
+_ONE_SEGMENT = np.zeros((1, 2), np.int64)
 
 _Tile = Struct(
     "Tile",
     rows=INT,
     queries=INT,
+    firsts=INTS,  # the first row and the first query of each segment
+    n_queries=INT,  # in a segment
     wide=FLOATS,  # the output, if it is float64
     narrow=FLOAT32S,
     is_wide=INT,
@@ -68,17 +74,33 @@ _float64_error = inlined(float64_error)
 def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtype: str) -> Array:
     if sweep.measures(X, metric):
         return sweep_screen.distances(X, queries, metric, rows, dtype)
-    if rows is not None or metric.name not in FORMULAS or not is_readable(X, queries):
+    if rows is not None:
         return NotImplemented
-    n_rows, n_queries, width = len(X), len(queries), padded(X.shape[1])
-    out = aligned_empty((n_queries, n_rows), dtype)
+    return _tables(X, queries, metric, _ONE_SEGMENT, len(X), len(queries), dtype)
+
+
+def distances_in_segments(X: Array, queries: Array, metric: Metric, segments: Segments, dtype: str) -> Array:
+    firsts = np.stack([segments.first_rows, segments.first_queries], axis=1, dtype=np.int64)
+    return _tables(X, queries, metric, firsts, int(segments.n_rows[0]), int(segments.n_queries[0]), dtype)
+
+
+def _tables(
+    X: Array, queries: Array, metric: Metric, firsts: Array, n_rows: int, n_queries: int, dtype: str
+) -> Array:
+    """One table under another, for segments of `n_rows` and `n_queries` each."""
+    if metric.name not in FORMULAS or not is_readable(X, queries):
+        return NotImplemented
+    width = padded(X.shape[1])
+    out = aligned_empty((len(firsts) * n_queries, n_rows), dtype)
     matrices = {"rows": as_matrix(X, metric), "queries": as_matrix(queries, metric)}
     held = padded(min(n_rows, max(1, _CACHED // width)))
     height = min(n_queries, max(4 * _TOGETHER, min(400, 2**18 // width)))
 
-    def fill(job: tuple[slice, slice]) -> None:
+    def fill(job: tuple[slice, slice, slice]) -> None:
         tile = _Tile.pack(
             **matrices,
+            firsts=firsts,
+            n_queries=n_queries,
             wide=out,
             narrow=out,
             is_wide=dtype == "float64",
@@ -90,10 +112,14 @@ def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtyp
             spare=WIDTH * width,
             numbers=WIDTH,
         )
-        _fill(tile.address, job[0].start, job[0].stop, job[1].start, job[1].stop)
+        some, asked, run = job
+        _fill(tile.address, some.start, some.stop, asked.start, asked.stop, run.start, run.stop)
 
     across = held * max(1, _TASK // ((height + 8) * width * held))
-    threads.each(fill, list(product(spans(n_queries, height), spans(n_rows, across))))
+    together = _TASK // ((height + 8) * width * padded(n_rows))
+    threads.each(
+        fill, list(product(spans(len(firsts), together), spans(n_queries, height), spans(n_rows, across)))
+    )
     return out
 
 
@@ -145,17 +171,23 @@ def _write(tile: Record, index: int, count: int, found: Lanes) -> None:
 
 
 @kernel
-def _fill(address: int, top: int, bottom: int, first: int, last: int) -> None:
-    tile = _open_tile(address)
+def _fill(address: int, start: int, stop: int, top: int, bottom: int, first: int, last: int) -> None:
+    for segment in range(start, stop):
+        _fill_segment(_open_tile(address), segment, top, bottom, first, last)
+
+
+@inlined
+def _fill_segment(tile: Record, segment: int, top: int, bottom: int, first: int, last: int) -> None:
+    first_row, first_query = tile.firsts[2 * segment], tile.firsts[2 * segment + 1]
     X, queries = open_matrix(tile.rows), open_matrix(tile.queries)
     quick = not tile.is_wide and (X.formula == EUCLIDEAN or X.formula == SQEUCLIDEAN or is_directional(X))
     for query in range(top, bottom + _TOGETHER - 1):
-        prepare(queries, min(query, bottom - 1), at(tile.prepared, (query - top) * X.padded))
+        prepare(queries, first_query + min(query, bottom - 1), at(tile.prepared, (query - top) * X.padded))
     for start in range(first, last, tile.held):
         stop = min(start + tile.held, last)
         for row in range(start, stop, WIDTH):
             for lane in range(WIDTH):
-                tile.numbers[lane] = row + lane
+                tile.numbers[lane] = first_row + row + lane
             gather_block(X, tile.numbers, stop - row, tile.spare, at(tile.blocks, (row - start) * X.padded))
         for query in range(top, bottom, _TOGETHER):
             prepared = at(tile.prepared, (query - top) * X.padded)
@@ -170,4 +202,5 @@ def _fill(address: int, top: int, bottom: int, first: int, last: int) -> None:
                     if not sure:
                         measure(X, at(prepared, member * X.padded), block, False, tile.spare)
                         found = load(tile.spare, 0)
-                    _write(tile, (query + member) * tile.pitch + row, stop - row, found)
+                    line = segment * tile.n_queries + query + member
+                    _write(tile, line * tile.pitch + row, stop - row, found)

@@ -35,6 +35,8 @@ def variant_of(primitive: str, X: Array, arguments: tuple[Any, ...]) -> Variant:
         return primitive, (X.dtype, arguments[1] is not None)  # and whether there are weights
     if primitive == "distances" and any(isinstance(m, Metric) and sweep.measures(X, m) for m in arguments):
         return "sweep", ()
+    if primitive == "distances_in_segments":
+        return "distances", ()
     if primitive in SCALING_PASSES:
         return "sparse_scaling", (X.dtype, X.lines.columns.dtype)
     return primitive, (X.dtype,) if primitive == "order_statistics" else ()

@@ -14,7 +14,8 @@ USUAL_DTYPES = ("float32", "float64", "int64", "uint8")
 
 def variants(dtypes: Sequence[str]) -> Iterator[Variant]:
     """The search, which serves every dtype, and the scalers from each of `dtypes` to its usual results."""
-    yield from ((name, ()) for name in ("screen", "distances", "sparse_screen", "sparse_distances"))
+    searches = ("screen", "distances", "nearest_in_segments", "sparse_screen", "sparse_distances")
+    yield from ((name, ()) for name in searches)
     yield from ((name, ()) for name in ("quantile_map", "power_map", "power_sums"))
     yield "absorb", ()
     yield "sweep", ()

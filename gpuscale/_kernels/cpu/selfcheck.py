@@ -19,9 +19,23 @@ from ..portable import affine as portable_affine
 from ..portable import distances as portable_distances
 from ..portable import norms as portable_norms
 from ..portable import running as portable_running
+from ..portable import segments as portable_segments
 from ..portable import selection as portable_selection
 from ..portable import sparse as portable_sparse
-from . import affine, distances, elements, norms, projection, running, screen, selection, sparse, statistics
+from ..segments import Segments, Wanted
+from . import (
+    affine,
+    distances,
+    elements,
+    norms,
+    projection,
+    running,
+    screen,
+    segments,
+    selection,
+    sparse,
+    statistics,
+)
 from .curve_checks import QUESTIONS as CURVE_QUESTIONS
 from .layout import LONG_RUN
 from .rows import FORMULAS, as_matrix
@@ -134,6 +148,20 @@ def _screen() -> Answers:
     yield _close(points[:, :n_features], ((X[:9] - np.float64(1)) / 2).astype(np.float32))
 
 
+def _nearest_in_segments() -> Answers:
+    cut = Segments(*np.array([[0, 2], [2, 73], [0, 2], [2, 35]]))  # too few rows, and more than one tile
+    labels = np.arange(_SHAPE[0], dtype=np.int32) % 4
+    for name in ("euclidean", "cosine", "inner_product", "manhattan", "chebyshev", "hamming"):
+        for width, wanted in (
+            (3, Wanted(3, "float32", without_self=True)),
+            (_SHAPE[1], Wanted(3, eligible=Eligible(labels - 1, labels, same=False))),
+        ):
+            X = _numbers((_SHAPE[0], width), np.float32)
+            question = (X, X, Metric.named(name), cut, wanted)
+            found = segments.nearest_in_segments(*question)
+            yield all(map(_close, found, portable_segments.nearest_in_segments(*question)))
+
+
 def _thinned(shape: tuple[int, int], dtype: Any = np.float64, seed: int = 0) -> Array:
     """Its columns run from empty to full."""
     kept = np.random.default_rng(seed).random(shape) < np.linspace(0, 1, shape[1]) ** 3
@@ -191,6 +219,7 @@ _QUESTIONS: dict[str, Callable[..., Answers]] = {
     "distances": _distances,
     "screen": _screen,
     "sweep": sweep_selfcheck.answers,
+    "nearest_in_segments": _nearest_in_segments,
     "sparse_scaling": _sparse_scaling,
     "sparse_distances": _sparse_distances,
     "sparse_screen": _sparse_screen,
