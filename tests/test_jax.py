@@ -17,7 +17,7 @@ X = np.random.default_rng(0).standard_normal((8, 4)).astype(np.float32)
 
 
 def test_fitting_under_jit_is_refused_by_name():
-    with pytest.raises(TypeError, match="Fit and search outside"):
+    with pytest.raises(TypeError, match="Fit and predict outside"):
         jax.jit(gs.StandardScaler().fit)(jnp.ones((3, 2)))
 
 

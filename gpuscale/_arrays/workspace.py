@@ -41,7 +41,8 @@ class Workspace:
         self._meets_sparse = meets_sparse
         if is_jax(origin) and is_traced(origin):
             raise TypeError(
-                "Only transform and inverse_transform can be traced. Fit and search outside jax.jit."
+                "This call cannot be traced, as transform, kneighbors and the functions can. "
+                "Fit and predict outside jax.jit."
             )
         self._origin = origin.detach() if is_torch(origin) else origin
         self._setting: AbstractContextManager[object] | None = None
