@@ -11,8 +11,9 @@ from joblib import cpu_count
 from .._arrays.core import FLOATS, Array, dtype_name
 from .._compat import Interval, SklearnNeighbors, StrOptions, fitted_rows, validate_parameters
 from .._config import config_context
-from .._data import Storage, read_matrix
+from .._data import Storage, read_data, read_matrix
 from .._estimator import Estimator, Saved, expect
+from .._inputs import wrong_dimensions
 from .._kernels.metrics import KINDS, Metric
 from .._search.corpus import Corpus
 from .._search.precomputed import Given, corpus_of, metric_named
@@ -160,7 +161,9 @@ class NeighborsBase(Estimator):
         if X is None:
             return None
         self._check_names(X)
-        queries = read_matrix(X, type(self).__name__)
+        queries = read_data(X)  # unlike the fitted rows, there may be none
+        if len(queries.shape) != 2:
+            raise wrong_dimensions(queries)
         self._check_width(queries.shape[1], self.n_features_in_)
         return queries
 
