@@ -85,9 +85,14 @@ def _products(a: Lanes, b: Lanes, p: float, scale: Lanes) -> Lanes:
     return a * b
 
 
-@_summed
-def _mismatches(a: Lanes, b: Lanes, p: float, scale: Lanes) -> Lanes:
-    return if_less(splat(0.0), absolute(a - b), splat(1.0), splat(0.0))
+@inlined
+def _mismatches(query: Pointer, block: Pointer, features: int) -> Lanes:
+    """Counts are exact in any order, so they skip the eight short loops of `_summed`, and its call."""
+    zero = even = odd = splat(0.0)
+    for feature in range(features):
+        sizes = absolute(splat(query[feature]) - load(block, feature * WIDTH))
+        even, odd = odd, if_less(zero, sizes, even + splat(1.0), even)
+    return even + odd
 
 
 @inlined
@@ -165,7 +170,7 @@ def measure(X: Record, query: Pointer, block: Pointer, single: bool, out: Pointe
     elif formula == rows.MINKOWSKI:
         found = _minkowski(query, block, features, X.p)
     elif formula == rows.HAMMING:
-        found = _mismatches(query, block, features, single, X.p, one) / splat(features)
+        found = _mismatches(query, block, features) / splat(features)
     elif not rows.is_directional(X):  # it is listed and has no branch, which the first-use check will show
         found = splat(np.nan)
     else:
@@ -199,7 +204,8 @@ def is_beyond(X: Record, query: Pointer, row: Pointer, furthest: float) -> bool:
 @inlined
 def measures_singly(X: Record) -> bool:
     """Whether one query against a few rows is faster without making blocks of them."""
-    return X.features >= 40 and X.formula != rows.CHEBYSHEV and X.formula != rows.MINKOWSKI
+    has_no_sum = X.formula == rows.CHEBYSHEV or X.formula == rows.HAMMING
+    return X.features >= 40 and not has_no_sum and X.formula != rows.MINKOWSKI
 
 
 @inlined
