@@ -14,6 +14,7 @@ from ...metrics import Metric
 from ...portable.ranking import collect_pairs
 from .. import threads
 from ..filtering import UNFILTERED, allows, labels_of, open_labels
+from ..heap import precedes, put_in_order, replace_worst
 from ..jit import inlined, kernel, routine
 from ..pointers import Pointer, Record, at
 from ..simd import WIDTH, at_most, load, lowest_bit, splat
@@ -109,24 +110,6 @@ def _all_distances(rows: int, queries: int, first_query: int, out: Array, lanes:
 
 
 @inlined
-def _precedes(key: float, row: int, other_key: float, other_row: int) -> bool:
-    return (key < other_key) | ((key == other_key) & (row < other_row))
-
-
-@routine
-def _replace_worst(keys: Pointer, rows: Pointer, count: int, key: float, row: int) -> None:
-    """In a heap that has its last (key, row) on top."""
-    place = 0
-    while 2 * place + 1 < count:
-        child = 2 * place + 1
-        child += child + 1 < count and _precedes(keys[child], rows[child], keys[child + 1], rows[child + 1])
-        if not _precedes(key, row, keys[child], rows[child]):
-            break
-        keys[place], rows[place], place = keys[child], rows[child], child
-    keys[place], rows[place] = key, row
-
-
-@inlined
 def _limit(X: Record, reach: float) -> float:
     """No bound above this belongs to a distance within reach. The margin covers a root and a square."""
     return reach * reach * (1 + 2.0**-50) + UNDERFLOW if X.formula == EUCLIDEAN else reach
@@ -151,7 +134,7 @@ def _lowest(bounds: Pointer, count: int, limit: float, keys: Pointer, places: Po
     place = _next_at_most(bounds, 0, count, limit)
     while place < count:
         if bounds[place] < keys[0]:
-            _replace_worst(keys, places, k, bounds[place], place)
+            replace_worst(keys, places, k, bounds[place], place)
         place = _next_at_most(bounds, place + 1, count, np.nextafter(keys[0], -np.inf))
 
 
@@ -160,10 +143,10 @@ def _offer(
     sweep: Record, query: int, row: int, bound: float, best: Pointer, rows: Pointer, k: int, lanes: Pointer
 ) -> None:
     X = open_rows(sweep.rows)
-    if _precedes(math.sqrt(max(bound, 0.0)) if X.formula == EUCLIDEAN else bound, row, best[0], rows[0]):
+    if precedes(math.sqrt(max(bound, 0.0)) if X.formula == EUCLIDEAN else bound, row, best[0], rows[0]):
         exact = distance(X, row, open_rows(sweep.queries), query, lanes)
-        if _precedes(exact, row, best[0], rows[0]):
-            _replace_worst(best, rows, k, exact, row)
+        if precedes(exact, row, best[0], rows[0]):
+            replace_worst(best, rows, k, exact, row)
 
 
 @kernel
@@ -194,9 +177,7 @@ def _nearest(
             while place < count:
                 _offer(sweep, query, first + place, bounds[place], best, rows, k, lanes)
                 place = _next_at_most(bounds, place + 1, count, _limit(X, best[0]))
-        for last in range(k - 1, 0, -1):  # empties the heap into order
-            key, row, best[last], rows[last] = best[last], rows[last], best[0], rows[0]
-            _replace_worst(best, rows, last, key, row)
+        put_in_order(best, rows, k)
 
 
 @kernel
