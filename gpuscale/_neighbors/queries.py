@@ -15,12 +15,14 @@ from .._compat import Interval
 from .._data import Storage, all_on_host, on_host
 from .._inputs import read_host
 from .._kernels.metrics import Metric
+from .._search.clouds import Inputs
 from .._search.corpus import Corpus
 from .._search.filters import Filters, Match, read_filter
 from .._search.requests import Nearest, Within
 from .._search.tasks import Batch, Listing, Task, Values
 from .._types import GraphMode, Host, Kind, Like
 from .base import NeighborsBase, distance_dtype, limit_threads
+from .operations import Operation, is_followed
 
 
 def checked_k(k: object) -> int:
@@ -154,9 +156,20 @@ class KNeighborsQueries(NeighborsBase):
         model = self._snapshot()
         queries = model._read_queries(X)
         k = model.n_neighbors if n_neighbors is None else n_neighbors
-        request = nearest_request(k, model.n_samples_fit_, queries, mask, groups, query_groups, match)
-        found = model._run(queries, listing(model._corpus, queries, request, return_distance))
-        return tuple(found) if return_distance else found[0]
+        filters = mask, groups, query_groups
+        if not is_followed(Inputs(None, X, *filters)):
+            found = model._nearest(k, match, return_distance, Inputs(None, queries, *filters))
+            return tuple(found) if return_distance else found[0]
+        k, corpus = model._request(queries, k).k, model._corpus
+        operation = Operation(corpus.metric, partial(model._nearest, k, match, True), k, match)
+        with limit_threads(model.n_jobs):
+            distances, rows = operation(Inputs(corpus.rows, queries and queries.held, *filters))
+        return (distances, rows) if return_distance else rows
+
+    def _nearest(self, k: int, match: Match | None, with_distances: bool, inputs: Inputs) -> list[Array]:
+        _, queries, mask, groups, query_groups = inputs
+        request = nearest_request(k, self.n_samples_fit_, queries, mask, groups, query_groups, match)
+        return self._run(queries, listing(self._corpus, queries, request, with_distances))
 
     def kneighbors_graph(
         self, X: Any = None, n_neighbors: int | None = None, mode: GraphMode = "connectivity"

@@ -284,6 +284,8 @@ class Supervised(Growing):
     def _scores(self, predictions: Sequence[Array], y: Any, sample_weight: Any) -> list[float]:
         y = on_host(as_labels(y))
         check_shape(y, predictions[0].shape[0])
+        if len(y) == 0:
+            raise ValueError("There is no score for 0 samples.")
         weights = None if sample_weight is None else read_weights(sample_weight, len(y))
         return [self._score(y, predicted, weights) for predicted in all_on_host(predictions)]
 

@@ -161,6 +161,8 @@ class Corpus:
         asked = queries or self.rows
         if not asked.is_lazy:
             return self._search_now(queries, task, once=once)
+        if asked.shape[0] == 0:
+            return lazy.chunked_like(self._search_now(queries, task), asked)
         if not isinstance(task.request, Within):
             return lazy.search_shards(self._answer_later(), self.metric, asked, queries is None, task)
         # A radius search learns the size of its batches as it goes, which a fixed graph of tasks cannot.

@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from .._arrays.core import Array, cast, itemsize, namespace
+from .._arrays.functions import arange
 from .._arrays.memory import HOST, budget
 from .._arrays.workspace import Workspace
 from .._kernels.metrics import Metric
 from . import radius
 from .batches import Search
-from .requests import Found, Within
+from .requests import Found, Request, Within
 from .tasks import Batch, Listing, Task
 
 _ENTRY_BYTES = 96  # of the budget, for each label, target or weight of a neighbour within a radius
@@ -28,6 +29,9 @@ def finished(space: Workspace, search: Search, task: Task, offset: int) -> Itera
         return (batch(query, part) for part in search.scan(request, query))
 
     request = task.request
+    if search.n_queries == 0:
+        yield [each[:0, ...] for each in task.finish(batch(offset, _stand_in(request, space.array)))]
+        return
     if not isinstance(request, Within):
         yield from (task.finish(batch(first, found)) for first, found in search.batches(request))
         return
@@ -40,6 +44,15 @@ def finished(space: Workspace, search: Search, task: Task, offset: int) -> Itera
             yield task.finish_crowd(Batch(space, offset + first, found, ()), partial(crowd, request, first))
         else:
             yield task.finish(batch(first, found))
+
+
+def _stand_in(request: Request, like: Array) -> Found:
+    """A made-up answer to one query. Where there are none, it gives the results their dtypes and widths."""
+    xp, first = namespace(like), arange(1, like)
+    if isinstance(request, Within):
+        return Found(cast(first + 1, "float64"), first, first + 1)
+    rows = arange(request.k, like)[None, :]
+    return Found(xp.ones_like(rows, dtype=xp.float64), rows)
 
 
 def listed(space: Workspace, search: Search, listing: Listing, n_rows: int, metric: Metric) -> list[Array]:
@@ -63,7 +76,11 @@ def listed(space: Workspace, search: Search, listing: Listing, n_rows: int, metr
             values = [namespace(found.rows).ones_like(found.distances)]
         return list(map(cast, [found.rows, *values], dtypes))
 
-    radius.refuse_if_hopeless(search, request, n_rows, sum(map(itemsize, dtypes)), like)
-    counts, *flat = radius.gather(search, request, columns, dtypes, like)
+    if search.n_queries == 0:
+        example = _stand_in(request, like)
+        counts, *flat = (each[:0] for each in (example.counts, *columns(example)))
+    else:
+        radius.refuse_if_hopeless(search, request, n_rows, sum(map(itemsize, dtypes)), like)
+        counts, *flat = radius.gather(search, request, columns, dtypes, like)
     arrays = [namespace(counts).cumulative_sum(counts, include_initial=True), *flat]
     return arrays if listing.for_graph else list(map(space.export, arrays))
