@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from . import impute as impute
 from . import neighbors as neighbors
 from . import preprocessing as preprocessing
+from ._arrays.eager import keep_methods_eager as _keep_methods_eager
 from ._config import config_context, get_config, set_config
 from ._docs import complete_docstrings as _complete_docstrings
 from ._explore.describe import describe
@@ -74,6 +75,7 @@ __all__ = [
 ]
 
 _complete_docstrings(globals())
+_keep_methods_eager(globals())
 
 if TYPE_CHECKING:
     from . import plot as plot
