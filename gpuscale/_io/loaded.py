@@ -11,6 +11,8 @@ from .._neighbors.unsupervised import KNeighborsTransformer, NearestNeighbors, R
 from .._scalers.maxabs import MaxAbsScaler
 from .._scalers.minmax import MinMaxScaler
 from .._scalers.normalizer import Normalizer
+from .._scalers.power import PowerTransformer
+from .._scalers.quantile import QuantileTransformer
 from .._scalers.robust import RobustScaler
 from .._scalers.standard import StandardScaler
 from .._selection.estimators import KNeighborsClassifierCV, KNeighborsRegressorCV
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
     class Loaded(  # type: ignore[misc]
         StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler, Normalizer,
+        QuantileTransformer, PowerTransformer,
         KNeighborsClassifier, RadiusNeighborsClassifier, KNeighborsRegressor, RadiusNeighborsRegressor,
         NearestNeighbors, RadiusNeighborsTransformer, KNeighborsTransformer, LocalOutlierFactor,
         KNeighborsClassifierCV, KNeighborsRegressorCV, KNNImputer,
