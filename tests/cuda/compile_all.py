@@ -27,6 +27,7 @@ from gpuscale._kernels.cuda import (
     quantiles,
     ranking,
     running,
+    segments,
     selection,
     selfcheck,
     statistics,
@@ -40,6 +41,7 @@ from gpuscale._kernels.cuda.rows import Rows
 from gpuscale._kernels.curves import example
 from gpuscale._kernels.metrics import Metric, Minkowski
 from gpuscale._kernels.portable.running import Rule, Running
+from gpuscale._kernels.segments import Segments, Wanted
 from tests.backends import is_emulated
 from tests.cuda import emulator
 
@@ -166,6 +168,12 @@ def rank(dtype):
         ranking.first_k(ones((1, width), dtype), 100)
 
 
+def segment(metric, n_features, same=None, dtype="float32"):
+    X = ones((64, 2 if metric.name == "haversine" else n_features), dtype)
+    eligible = None if same is None else Eligible(*[ones(64, "int32")] * 2, same)
+    segments.nearest_in_segments(X, X, metric, Segments(*np.full((4, 1), 32)), Wanted(4, eligible=eligible))
+
+
 def vote():
     labels, weights = ones((4, 4), int), ones((4, 4))
     voting.winners(labels, voting.inverse_distances(weights), 3)
@@ -195,6 +203,7 @@ def one_of_each():
     scale(ones((2**15, 64), "float32"), "float16")
     search(DifferenceBounder, Metric.named("manhattan"), 64, 64, 32, same=True)
     measure(Metric.named("correlation"), 128, grouped=True)
+    segment(Metric.named("euclidean"), 3, same=False)
     rank("float64")
 
 
@@ -217,6 +226,8 @@ def everything():
         statistics.column_sums(ones(shape, dtype), 1, ones(shape[0]))
     for norm in ("l1", "max"):
         norms.normalize(ones((64, 64), "float32"), norm, 1, "float32", None)
+    for metric, n_features in product(METRICS, (3, 64)):
+        segment(metric, n_features)
     for metric, grouped in product(METRICS, (False, True)):
         measure(metric, 128, grouped)
     for metric, n_features, grouped in product(METRICS[:3:2], (3, 16, 33), (False, True)):
