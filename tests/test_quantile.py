@@ -1,5 +1,7 @@
 """QuantileTransformer and quantile_transform."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -88,6 +90,14 @@ def test_ends_gaps_and_an_outlier(backend):
     assert_array_equal(backend.host(scaler.inverse_transform(scaler.transform(knots))), scaler.quantiles_)
 
 
+@on_numpy
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_ends_of_the_normal_come_back_exactly(backend, dtype):
+    X = np.array([[-1e6], [0], [1], [1e9]])
+    scaler = gs.QuantileTransformer(output_distribution="normal", dtype=dtype).fit(X)
+    assert_array_equal(scaler.inverse_transform(scaler.transform(X[[0, -1]])), X[[0, -1]])
+
+
 def test_a_sample_without_a_seed_is_fair_and_follows_numpys():
     X = np.arange(50_000.0)[:, None]
     fits = []
@@ -134,6 +144,19 @@ def test_sparse_equals_scikit_learn(backend, layout, stored_only, subsample):
     assert_allclose(
         dense(ours.inverse_transform(scaled)), theirs.inverse_transform(expected).toarray(), atol=1e-13
     )
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_many_features_are_fitted_within_the_budget(form):
+    X = np.random.default_rng(0).poisson(0.5, (200, 400)) * np.arange(1.0, 401)
+    given = form(X)
+    with gs.config_context(working_memory=0.5):
+        tracemalloc.start()
+        scaler = gs.QuantileTransformer().fit(given)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert_array_equal(scaler.quantiles_, np.percentile(X, scaler.references_ * 100, axis=0))
+    assert peak < 3 * X.nbytes  # the quantiles take as much as X, and so does a sparse matrix by columns
 
 
 def test_a_refused_sparse_matrix_is_left_whole():

@@ -9,9 +9,9 @@ from .._arrays.transfer import Replicated, move
 
 LARGEST = float(np.finfo(np.float64).max)
 # The normal distribution has no ends, so this much of each tail is cut off. It is scikit-learn's figure.
-TAIL = 1e-7
-# Ranks are clipped to just inside the tails, so that the inverse knows them again.
-LEAST_SHARE = TAIL - 2.0**-52
+LEAST_SHARE = 1e-7 - 2.0**-52
+# The inverse takes a little more for the end, so that it knows an end that was rounded to float16 or float32.
+TAIL = 1.001e-7
 FORMS = ("uniform", "normal", "yeo-johnson", "box-cox")  # a layer's checkpoint holds a position in this
 SIDE = 4  # rows of a power curve's table for each side of 0
 

@@ -5,7 +5,8 @@ lambda times that unit. The likelihood is greatest where log(variance of z) - 2 
 convex in k, and t lies within [-1, 1] for any data, so Newton's method takes about five passes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
+from contextlib import closing
 from functools import partial
 
 import numpy as np
@@ -50,11 +51,10 @@ def fit_powers(
     poles = 2 * width * np.stack([ends[1] <= 0, ends[0] < 0]) * (ends[0] < 0)
     start = np.where(searched, np.clip(poles.mean(axis=0), least * width, most * width), np.nan)
     found = np.empty((3, len(anchor)))
-    for features, add_up in _passes(data, axis, log_curve(method, anchor, width)):
-        limits = (least * width)[features], (most * width)[features]
-        found[:, features] = _search(
-            add_up, measured.weight[features], start[features], poles[:, features], *limits
-        )
+    with closing(_passes(data, axis, log_curve(method, anchor, width))) as groups:  # it holds a Workspace
+        for features, add_up in groups:
+            terms = (measured.weight, start, poles, least * width, most * width)
+            found[:, features] = _search(add_up, *(term[..., features] for term in terms))
     power, centre, spread = found
     # The others get lambda 1, under which z is (x - anchor) / base.
     base, deviation = abs(anchor) + shift, np.where(constant, 1.0, measured.spread()[1])
@@ -108,7 +108,9 @@ def _limits(shift: float, ends: Array, logs: Array, plain_dtype: str | None) -> 
     return np.max(limits, axis=0)[0], np.min(limits, axis=0)[1]
 
 
-def _passes(data: Storage, axis: int, curve: Curve) -> Iterator[tuple[slice, Callable[[Array], Array]]]:
+def _passes(
+    data: Storage, axis: int, curve: Curve
+) -> Generator[tuple[slice, Callable[[Array], Array]], None, None]:
     """Groups of features, each with the function that gives their `power_sums`.
 
     A group is as large as lets its logarithms be kept between passes. Data that is not in memory, or whose

@@ -5,16 +5,28 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from .._arrays.core import Array
-from .._arrays.memory import size, spans
+from .._arrays.memory import HOST, MIB, budget, size, spans
 from .._arrays.transfer import to_host
 from .._kernels import dispatch
 
 _BLOCK = 2**15  # quantiles that are worked out together, while they are in cache
+_GROUP_BYTES = 32 * MIB  # larger temporary arrays would each be paged in afresh
 
 
 def select(X: Array, axis: int, ranks: Array) -> Array:
     """The (features, r) order statistics of an array in memory, as NumPy float64."""
     return to_host(dispatch.run("order_statistics", X, axis, ranks, work=size(X)))
+
+
+def by_groups(n_features: int, n_fractions: int, find: Callable[[slice], Array]) -> Array:
+    """Joins the quantiles of groups of features. A quantile takes several times its own memory to find."""
+    groups = spans(n_features, min(budget(HOST), _GROUP_BYTES) // (64 * n_fractions))
+    if len(groups) == 1:
+        return find(groups[0])
+    found = np.empty((n_features, n_fractions)).T
+    for features in groups:
+        found[:, features] = find(features)
+    return found
 
 
 @np.errstate(all="ignore")

@@ -102,10 +102,15 @@ def _of_sparse(
         samples[crowded] = sampler.size
         values = cast(lines.values, "float64")
         lines = lines.with_values(namespace(values).where(move(kept, values), values, 0.0))
-    X = Compressed(lines, axis)
-    negative, missing = summaries.count(X, axis, lambda x: x < 0), summaries.count(X, axis, lambda x: x != x)
 
-    def values_at(ranks: Array) -> Array:
-        return quantiles.select(X, axis, ranks + (ranks >= negative[:, None]) * (length - samples)[:, None])
+    def of_group(features: slice) -> Array:
+        own = Compressed(lines[features, :])
+        negative, missing = (summaries.count(own, 0, test) for test in (lambda x: x < 0, lambda x: x != x))
+        surplus = length - samples[features]
 
-    return quantiles.interpolate(samples - missing, fractions, values_at)
+        def values_at(ranks: Array) -> Array:
+            return quantiles.select(own, 0, ranks + (ranks >= negative[:, None]) * surplus[:, None])
+
+        return quantiles.interpolate(samples[features] - missing, fractions, values_at)
+
+    return quantiles.by_groups(len(stored), len(fractions), of_group)

@@ -7,7 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from .._arrays.core import Array, cast, namespace
-from .._arrays.memory import budget
+from .._arrays.memory import along, budget
 from .._arrays.transfer import to_host
 from .._arrays.workspace import Workspace
 from .._data import Dense, Step, Storage
@@ -27,20 +27,22 @@ def measure(data: Storage, axis: int, weights: Array | None = None) -> Moments:
 
 def exact_quantiles(data: Storage, axis: int, fractions: Sequence[float], measured: Moments) -> Array:
     """(fractions, features) quantiles, given the data's unweighted statistics."""
-    return quantiles.interpolate(measured.weight, fractions, partial(_order_statistics, data, axis, measured))
-
-
-def _order_statistics(data: Storage, axis: int, measured: Moments, ranks: Array) -> Array:
+    interpolate = partial(quantiles.interpolate, measured.weight, fractions)
     if data.omits_zeros:  # it is always in one piece
-        return data.fold(axis, lambda X, _: quantiles.select(X, axis, ranks), itemgetter(0))
+        return data.fold(axis, lambda X, _: interpolate(partial(quantiles.select, X, axis)), itemgetter(0))
     whole = data.at_once()
     if whole is None:
-        return narrow(data, axis, measured, ranks)
+        return interpolate(partial(narrow, data, axis, measured))
     with Workspace(whole) as space:
         X = space.array
         if isinstance(X, np.ndarray) and measured.samples * max(4, X.itemsize) > budget(X):
-            return narrow(Storage(X), axis, measured, ranks)  # not even one column fits
-        return quantiles.select(X, axis, ranks)
+            return interpolate(partial(narrow, Storage(X), axis, measured))  # not even one column fits
+
+        def of_group(features: slice) -> Array:
+            select = partial(quantiles.select, X[along(axis, X.ndim, features)], axis)
+            return quantiles.interpolate(measured.weight[features], fractions, select)
+
+        return quantiles.by_groups(X.shape[axis], len(fractions), of_group)
 
 
 def rows_within(data: Storage, step: Step, axis: int, threshold: float) -> Array:

@@ -147,15 +147,18 @@ class CurvedScaler(PreparedScaler):
         self._fix()
 
     def _layer_state(self) -> tuple[Tables, Settings]:
-        curve = self._fix().recipe
-        return {"table": curve.table}, {"curve": (FORMS.index(curve.form), curve.knots, curve.unit)}
+        fixed = self._fix()
+        form, table, knots, unit = fixed.recipe[:4]
+        return {"table": table}, {"curve": (FORMS.index(form), knots, unit, float(fixed.stored_only))}
 
     @classmethod
     def _from_layer(
         cls, tables: Tables, settings: Settings, width: int | None, feature_axis: int, dtype: str | None
     ) -> Scaler:
-        table, (form, knots, unit) = tables["table"], settings["curve"]
+        table, (form, knots, unit, stored_only) = tables["table"], settings["curve"]
         curve = Curve(FORMS[int(form)], table, int(knots), unit)
         if tuple(table.shape) != curve.shape_for(width or 0):
             raise ValueError(f"The table has shape {tuple(table.shape)}, not {curve.shape_for(width or 0)}.")
-        return FixedCurve("ScalerModule", curve, feature_axis, dtype, True)
+        fixed = FixedCurve("ScalerModule", curve, feature_axis, dtype, True)
+        fixed.stored_only = bool(stored_only)
+        return fixed
