@@ -155,7 +155,9 @@ def decision_regions(
         _sample(storage_of(labels), max_rows).reshape(len(complete))[complete], return_inverse=True
     )
     margin = 0.05 * np.where(np.ptp(points, axis=0) > 0, np.ptp(points, axis=0), 1)
-    across, up = np.meshgrid(*np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, _MESH).T)
+    least = points.min(axis=0)
+    margin_below = np.where(least > 0, np.minimum(margin, least / 2), margin)  # Box-Cox stops at 0
+    across, up = np.meshgrid(*np.linspace(least - margin_below, points.max(axis=0) + margin, _MESH).T)
     mesh = np.column_stack([across.ravel(), up.ravel()])
     colours = ListedColormap([f"C{number}" for number in range(len(classes))])
     fresh = [fresh_scaler(scaler) for scaler in scalers]

@@ -35,6 +35,33 @@ def test_distance_share_is_that_of_the_pairwise_distances():
     assert_allclose(gs.describe(X)["distance_share"], squares / squares.sum(), rtol=1e-12)
 
 
+def test_only_a_curve_takes_the_skew_away():
+    skewed = np.c_[2.0 ** np.arange(9), -(2.0 ** np.arange(9)), np.ones(9)]  # quartiles 4, 16 and 64
+    tables = {name: gs.describe(skewed, name) for name in ("robust", "quantile", "power")}
+    assert_allclose(tables["robust"]["quartile_skew"], [0.6, -0.6, 0])
+    assert_allclose(tables["robust"]["scaled_quartile_skew"], [0.6, -0.6, 0])
+    assert_allclose(tables["quantile"]["scaled_quartile_skew"], 0, atol=1e-15)
+    assert_allclose(tables["power"]["scaled_quartile_skew"], 0, atol=0.05)
+    assert " -0.60 " in repr(tables["power"])
+
+
+def test_plots_of_skewed_data():
+    pytest.importorskip("matplotlib").use("agg")
+    import matplotlib.pyplot as plt
+
+    from gpuscale import plot
+
+    skewed = np.exp(X[:, :2] * 2)
+    quantile, power = plot.features(skewed, ["quantile", "power"])
+    assert (quantile.dataLim.x0, quantile.dataLim.x1) == (
+        0,
+        1,
+    ) and -4 < power.dataLim.x0 < power.dataLim.x1 < 4
+    (panel,) = plot.decision_regions(skewed, Y, scalers=[gs.PowerTransformer("box-cox")])
+    assert len(np.unique(panel.collections[0].get_array())) > 1
+    plt.close("all")
+
+
 def test_names_stay_text_and_the_input_stays_whole():
     pytest.importorskip("polars")
     frame = pd.DataFrame({"<script>alert(1)</script>": [1.0, 2.0], "a\x1b[2J&b": [3.0, 5.0]})

@@ -39,6 +39,7 @@ def describe(X: Any, scaler: ScalerChoice = None, new: Any = None) -> Descriptio
     ----------
     scaler : name, instance or None
         Adds the columns `scaled_*`. A fitted scaler is used as it is; otherwise a copy is fitted on X.
+        The names are "standard", "minmax", "maxabs", "robust", "normalizer", "quantile" and "power".
     new : array or None
         Adds `new_outside`: the share of its values outside the range of X, or of a fitted MinMaxScaler.
 
@@ -86,6 +87,8 @@ def _statistics(ranges: MinMaxScaler, X: Any) -> dict[str, Array]:
         # A feature's mean squared difference between two rows is twice its variance.
         relative = (np.nan_to_num(deviation) / np.nan_to_num(deviation).max()) ** 2
         share = np.nan_to_num(relative / relative.sum())
+        below, above = np.diff(quartiles / 2, axis=0)  # halves, which cannot overflow
+        skew = np.where(below + above == 0, 0.0, (above - below) / (above + below))
     return {
         "count": moments.weight.astype(np.int64),
         "missing": moments.samples - moments.weight.astype(np.int64),
@@ -95,6 +98,7 @@ def _statistics(ranges: MinMaxScaler, X: Any) -> dict[str, Array]:
         **dict(zip(("q25", "median", "q75"), quartiles, strict=True)),
         "max": moments.maximum,
         "range": ranges.data_range_,
+        "quartile_skew": skew,
         "distance_share": share,
     }
 

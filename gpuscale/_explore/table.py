@@ -9,8 +9,8 @@ from .._types import Host
 
 SQUEEZED_BELOW = 0.1  # the middle half of a billion normal values still takes more of their range
 
-_SHOWN = ("mean", "std", "min", "q25", "median", "q75", "max", "distance_share")
-_HEADINGS = {"distance_share": "distance", "new_outside": "new outside"}
+_SHOWN = ("mean", "std", "min", "q25", "median", "q75", "max", "quartile_skew", "distance_share")
+_HEADINGS = {"quartile_skew": "skew", "distance_share": "distance", "new_outside": "new outside"}
 _MOST_ROWS = 60
 
 
@@ -19,6 +19,7 @@ class Description:
 
     `distance_share` is a feature's share of the mean squared Euclidean distance between rows. `squeezed`
     marks a feature whose middle half takes under a tenth of its range, so that min-max crowds it together.
+    `quartile_skew` goes from -1, where the median is the upper quartile, to 1, where it is the lower.
     """
 
     def __init__(self, features: list[str], columns: dict[str, Host]) -> None:
@@ -101,6 +102,8 @@ class Description:
 
 
 def _text(value: Any, kind: str, scale: float) -> str:
+    if kind == "quartile_skew":
+        return f"{value:z.2f}"
     if kind in _HEADINGS:
         return f"{value:.1%}"
     if isinstance(value, np.integer):
