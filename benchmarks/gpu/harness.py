@@ -17,9 +17,12 @@ class Bench:
 
     @cached_property
     def torch(self):
-        """torch, if it can use the GPU."""
+        """torch, if it can use the GPU. A toy run makes do with the CPU."""
         torch = find_spec("torch") and import_module("torch")
-        return torch if torch and torch.cuda.is_available() else None
+        return torch if torch and (self.toy or torch.cuda.is_available()) else None
+
+    def tensor(self, X):
+        return self.torch.from_dlpack(X if self.torch.cuda.is_available() else X.get())
 
     def normal(self, n_rows, n_features):
         shape = (min(n_rows, 640 if n_rows > 20_000 else 2), 8) if self.toy else (n_rows, n_features)

@@ -39,8 +39,8 @@ def small_transform(bench, lend=lambda X: X):
 def run(bench):
     print("| input | target | measured |\n| --- | --- | --- |")
     bench.row("CuPy", "5x a ufunc", measure=partial(small_transform, bench))
-    if torch := bench.torch:
-        bench.row("torch", "5x a ufunc", measure=partial(small_transform, bench, torch.from_dlpack))
+    if bench.torch:
+        bench.row("torch", "5x a ufunc", measure=partial(small_transform, bench, bench.tensor))
 
 
 if __name__ == "__main__":

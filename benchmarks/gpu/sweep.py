@@ -2,7 +2,6 @@
 
 import sys
 from functools import partial
-from itertools import product
 from unittest.mock import patch
 
 import gpuscale as gs
@@ -14,12 +13,17 @@ from gpuscale._kernels.metrics import Metric
 
 from .harness import main
 
-# Queries, warps, and the limit on registers.
-_SHAPES = [(128, 8, 128), (128, 8, None), (128, 4, None), (256, 8, None), (64, 4, None)]
-PRODUCT_TILES = [
-    tiles.ProductTile(queries, warps, stages, registers)
-    for (queries, warps, registers), stages in product(_SHAPES, (2, 3))
+# Queries, warps, stages, and the limit on registers. The first two are in use, for 128 features and for more.
+_SHAPES = [
+    (256, 8, 3),
+    (128, 8, 3, 128),
+    (128, 8, 2, 128),
+    (256, 16, 3, 128),
+    (256, 8, 4),
+    (128, 4, 3),
+    (64, 4, 3),
 ]
+PRODUCT_TILES = [tiles.ProductTile(*shape) for shape in _SHAPES]
 SETTINGS = {"MAP_AREA": (1024, 2048, 4096), "SUM_AREA": (512, 1024, 2048), "WAVES": (2, 4, 8)}
 
 

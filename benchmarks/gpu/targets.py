@@ -1,17 +1,13 @@
 """Measures each target that was set for an H100: python -m benchmarks.gpu.targets"""
 
 import sys
-import time
 from functools import cache, partial
-from importlib import import_module
-from importlib.util import find_spec
 
 import gpuscale as gs
-from gpuscale._kernels.cuda.packing import padded_width
 
+from .floors import FOUR_GB, screened_bytes
 from .harness import main
-
-FOUR_GB = (15_625_000, 64)
+from .host_time import small_transform
 
 
 @cache
@@ -40,16 +36,9 @@ def robust(bench):
 
 
 def torch_seconds(bench, X, queries, p):
-    import torch
-
-    rows, asked = torch.from_dlpack(X), torch.from_dlpack(queries)
+    torch, rows, asked = bench.torch, bench.tensor(X), bench.tensor(queries)
     chunks = asked.split(max(1, 2**30 // len(rows)))
     return bench.seconds(lambda: [torch.cdist(each, rows, p=p).topk(10, largest=False) for each in chunks], 1)
-
-
-def screened_bytes(n_rows, n_features):
-    """What a search reads of the rows: their float16 copy and a float32 each, not the rows themselves."""
-    return n_rows * (2 * padded_width(n_features) + 4)
 
 
 def search(bench, n_rows, n_features, n_queries, p=2, against_torch=False):
@@ -59,19 +48,9 @@ def search(bench, n_rows, n_features, n_queries, p=2, against_torch=False):
     if n_queries == 1:
         return of_copy(bench, screened_bytes(*X.shape), seconds)
     result = f"{seconds * 1e3:.2f} ms, {2 * X.size * len(queries) / seconds / 1e12:.0f} TFLOP/s"
-    if against_torch and find_spec("torch") and import_module("torch").cuda.is_available():
+    if against_torch and bench.torch:
         return f"{result}, {torch_seconds(bench, X, queries, p) / seconds:.1f}x"
     return result + (", no torch with CUDA to compare" if against_torch else "")
-
-
-def small_transform(bench):
-    X = bench.normal(256, 64)
-    scaler, calls = gs.StandardScaler().fit(X), 1 if bench.toy else 500  # too few to fill the launch queue
-    scaler.transform(X)
-    start = time.perf_counter()
-    for _ in range(calls):
-        scaler.transform(X)
-    return f"{(time.perf_counter() - start) / calls * 1e6:.1f} microseconds"
 
 
 def run(bench):
@@ -87,7 +66,9 @@ def run(bench):
     row("Euclidean, 10M x 128, 10,000 queries", "450 TFLOP/s", search, 10**7, 128, 10**4)
     row("Euclidean, 100,000 x 128, 16,384 queries", "1.5 ms", search, 10**5, 128, 16_384)
     row("Euclidean, 10M x 128, one query", "80% of copy, for the bytes read", search, 10**7, 128, 1)
-    row("transform, 256 x 64, host time", "30 microseconds", small_transform)
+    row("transform, 256 x 64, host time", "30 microseconds, 5x a ufunc", small_transform)
+    if bench.torch:
+        row("the same for a tensor", "5x a ufunc", small_transform, bench.tensor)
     row("Manhattan, 1M x 64, 1,000 queries", "10x torch", search, 10**6, 64, 1000, 1, True)
     row("RobustScaler.fit, 10M x 64", "10x cupy.quantile", robust)
 

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.gpu import targets
+import gpuscale as gs
+from benchmarks.gpu import floors, targets, training
 from benchmarks.gpu.harness import Bench
 from gpuscale._kernels.cuda.packing import pack
 from gpuscale._kernels.cuda.rows import Rows
@@ -21,22 +22,37 @@ from gpuscale._kernels.metrics import Metric
 SCRIPT = Path(__file__).parents[2] / "ci/gpu"
 
 
-def test_a_toy_run_gives_no_figure(cupy, capsys):
-    targets.run(bench := Bench(cupy, toy=True))
+@pytest.mark.parametrize(("module", "n_rows"), [(targets, 13), (training, 10)])
+def test_a_toy_run_gives_no_figure(cupy, capsys, module, n_rows):
+    module.run(bench := Bench(cupy, toy=True))
     printed = capsys.readouterr()
     assert not bench.failures, printed.err
-    assert [line.split("|")[-2] for line in printed.out.splitlines()[2:]] == [" ran "] * 13
+    results = [line.split("|")[-2] for line in printed.out.splitlines()[2:]]
+    assert set(results) == {" ran "} and len(results) >= n_rows
 
 
-def test_the_comparison_with_torch_runs(cupy):
-    pytest.importorskip("torch")
-    assert targets.torch_seconds(Bench(cupy, toy=True), np.ones((20, 4)), np.ones((3, 4)), 2) > 0
+def test_the_floors_leave_room_for_the_targets(capsys):
+    """A share of the copy bandwidth leaves less by its terms, and there one pass is nearly all the work."""
+    for _, goal, steps, seconds, _ in floors.targets():
+        assert seconds is None or seconds / floors.floor(steps) >= (1.15 if "copy" in goal else 1.25)
+    floors.main()
+    assert capsys.readouterr().out.strip() in (SCRIPT.parents[1] / "docs/gpu.md").read_text()
+
+
+@pytest.mark.parametrize(("n_rows", "p"), [(2000, 1), (40_000, 2)])
+def test_the_floors_count_the_launches_of_a_search(cupy, emulator, n_rows, p):
+    X = cupy.asarray(np.random.default_rng(0).standard_normal((n_rows, 12), "float32"))
+    model = gs.NearestNeighbors(n_neighbors=32, p=p).fit(X)
+    model.kneighbors(X[:4])
+    with emulator.counting() as counted:
+        model.kneighbors(X[:4])
+    assert len(counted.launches) == sum(step.launches for step in floors.search(n_rows, 12, 4, p, k=32))
 
 
 def test_one_query_is_credited_with_the_bytes_that_it_reads(cupy):
     rows = Rows(cupy.ones((1280, 100), np.float32), None)
     packed = pack(rows, cupy.zeros(100), 1.0, Metric.named("euclidean"), as_queries=False)
-    assert targets.screened_bytes(1280, 100) == packed.halves.nbytes + packed.own.nbytes
+    assert floors.screened_bytes(1280, 100) == packed.halves.nbytes + packed.own.nbytes
 
 
 def test_it_says_what_to_bring_before_anything_else(tmp_path):

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuscale as gs
 from gpuscale._arrays.core import cast
 from tests import oracle
-from tests.cuda.helpers import on_host
+from tests.cuda.helpers import on_host, python_calls
 
 SCALERS = [gs.StandardScaler, gs.MinMaxScaler, gs.MaxAbsScaler, gs.RobustScaler, gs.Normalizer]
 X, QUERIES = oracle.make("normal", 400, 4, 12, "float32")
@@ -32,6 +32,34 @@ def test_fit_waits_once_and_transform_never(cupy, emulator, kind):
         assert (counted.waits, counted.copies) == ([], [])
         assert (len(counted.launches), counted.allocations) == (1, [data.nbytes])
         assert_array_equal(found.get(), on_host(method, X[:40]))
+
+
+def test_a_repeated_transform_takes_a_short_way(cupy):
+    scaler, data = gs.StandardScaler().fit(X), cupy.asarray(X)
+    scaler.transform(data[:40])
+    first, repeated = (python_calls(scaler.transform, each) for each in (data[:80], data[80:160]))
+    assert repeated <= 24 < first / 2
+
+
+def test_only_a_like_array_takes_the_short_way(cupy, second_device):
+    scaler, data = gs.StandardScaler().fit(X), cupy.asarray(X)
+    with second_device:
+        elsewhere = cupy.asarray(X[:12])
+    shifted = data.ravel()[1:145].reshape(12, 12)
+    for each in (
+        data[:12],
+        data[12:24],
+        data[:12].T,
+        data[:24:2],
+        shifted,
+        data[:12].astype(float),
+        elsewhere,
+    ):
+        for method in (scaler.transform, scaler.inverse_transform):
+            assert_array_equal(method(each).get(), on_host(method, each.get()))
+    with gs.config_context(kernels="portable"), gs.record_kernels() as ran:
+        scaler.transform(data[:12])
+    assert ran == [("affine", "portable")]
 
 
 def test_a_radius_search_waits_as_often_for_any_number_of_queries(cupy, emulator):

@@ -15,9 +15,10 @@ from numpy.testing import assert_array_equal
 import gpuscale as gs
 from gpuscale._arrays import cuda, cuda_setup
 from gpuscale._arrays.workspace import Workspace
+from gpuscale._scalers import tensors
 from tests import oracle
 from tests.cuda.emulator.memory import view
-from tests.cuda.helpers import on_host
+from tests.cuda.helpers import on_host, python_calls
 
 torch = pytest.importorskip("torch")
 X, QUERIES = oracle.make("normal", 400, 8, 12, "float32")
@@ -92,6 +93,20 @@ def test_results_are_tensors_that_torch_owns(allocated, call):
     for each, known in zip(found, on_host(call, X, QUERIES), strict=True):
         assert is_torchs_own(each, allocated)
         assert_array_equal(each.numpy(), known)
+
+
+def test_a_repeated_transform_lends_nothing(allocated, monkeypatch):
+    monkeypatch.setattr(tensors, "is_plain", lambda X: True)  # a subclass is not
+    monkeypatch.setattr(OnGpu, "is_cpu", False, raising=False)
+    scaler = gs.StandardScaler().fit(X)
+    scaler.transform(upload(X[:9]))
+    lent = python_calls(scaler.transform, upload(X[:8]))
+    monkeypatch.delattr(cuda, "lend")
+    repeated = python_calls(scaler.transform, upload(QUERIES))
+    assert repeated <= 32 < lent / 3
+    found = scaler.transform(upload(QUERIES))
+    assert is_torchs_own(found, allocated)
+    assert_array_equal(found.numpy(), on_host(scaler.transform, QUERIES))
 
 
 @pytest.mark.parametrize("part", [np.s_[1:, ::2], np.s_[::-1], np.s_[2, 3, ...]], ids=str)

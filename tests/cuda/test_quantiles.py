@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuscale as gs
-from gpuscale._kernels.cuda import launcher, selection
+from benchmarks.gpu import floors
+from gpuscale._kernels.cuda import launcher, radix, selection
 from gpuscale._kernels.cuda.selfcheck import numbers
 from tests.cuda.helpers import on_host
 
@@ -53,6 +54,16 @@ def test_two_passes_and_an_atomic_for_few_values(passes, quantiles):
     X = awkward_columns()
     kernels, listed = passes(X, quantile_range=quantiles)
     assert kernels == ["_column_sums", "_sample", "_sift"] and 0 < listed < X.size / 3
+
+
+def test_the_floor_counts_the_launches(cupy, emulator, passes, monkeypatch):
+    monkeypatch.setattr(radix, "_LONG_COLUMN", 0)
+    passes(X := awkward_columns())
+    X = cupy.asarray(X)
+    with emulator.counting() as counted:
+        gs.RobustScaler().fit(X)
+    assert len(counted.waits) == 3
+    assert len(counted.launches) == sum(step.launches for step in floors.robust(*X.shape))
 
 
 def test_images_of_integers(passes):

@@ -160,6 +160,13 @@ def warps_for(length: int) -> int:
     return 1 if length <= 4 * HELD else 8
 
 
+def run_for(width: int, count: int) -> int:
+    """Gives about as many minima as there are values in the best runs. 1 if the line is short."""
+    if width <= max(4 * HELD, 2 * count * _RUNS[0]):
+        return 1
+    return min(_RUNS, key=lambda each: abs(math.log(each * each * count / width)))
+
+
 def first_k(values: Array, k: int) -> tuple[Array, Array]:
     return in_order(*smallest(launcher.device_of(values).xp.ascontiguousarray(values), k)[:2])
 
@@ -167,10 +174,8 @@ def first_k(values: Array, k: int) -> tuple[Array, Array]:
 def smallest(values: Array, count: int) -> Chosen:
     """The `count` smallest of each line, in their own order, and their columns. Lines are contiguous."""
     width = values.shape[1]
-    run, longest = 1, width
-    if width > max(4 * HELD, 2 * count * _RUNS[0]):  # then as many minima as values in the best runs
-        run = min(_RUNS, key=lambda each: abs(math.log(each * each * count / width)))
-        longest = max(width // run, count * run)
+    run = run_for(width, count)
+    longest = max(width // run, count * run)
     selfcheck.require(_choice_question, values, values.dtype, run, warps_for(longest))
     return _chosen(values, count, run, warps_for(longest))
 

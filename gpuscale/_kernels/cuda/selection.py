@@ -94,9 +94,9 @@ def order_statistics(X: Array, axis: int, ranks: Array) -> Array:
         return NotImplemented
     values = launcher.empty(X, ranks.shape, np.float64)
     n_samples, (layout, _), *others = size(X) // X.shape[axis], *pieces(axis, X)
-    n_taken = min(_LARGEST_SAMPLE, n_samples // 16)
+    n_taken = sample_size(n_samples)
     # The lists with their spare room, the sample, and the histograms, all in the widest dtype.
-    bytes_each = 8 * (2 * _listed(n_samples, n_taken) + n_taken) + 2**19
+    bytes_each = 8 * (2 * listed_values(n_samples, n_taken) + n_taken) + 2**19
     together = budget(X) // 2 // bytes_each if LONG_COLUMN <= n_samples < 2**31 else 0
     if others or not together or size(X) < MANY_VALUES or not _are_pairs(ranks):
         return radix.select(X, axis, ranks, values)
@@ -114,7 +114,11 @@ def _are_pairs(ranks: Array) -> bool:
     return ranks.shape[1] == 2 * _BRACKETS.value and bool((abs(np.subtract(*np.hsplit(ranks, 2))) <= 1).all())
 
 
-def _listed(n_samples: int, n_taken: int) -> int:
+def sample_size(n_samples: int) -> int:
+    return min(_LARGEST_SAMPLE, n_samples // 16)
+
+
+def listed_values(n_samples: int, n_taken: int) -> int:
     """About how many values would lie in the brackets if each were as wide as the median's."""
     return int(_BRACKETS.value * n_samples * (_DEVIATIONS * math.sqrt(n_taken) + 6) / max(1, n_taken))
 
@@ -143,7 +147,7 @@ def _by_brackets(X: Array, axis: int, ranks: Array, values: Array, tile: Tile, n
 
     across = launcher.blocks(n_features, tile.columns)
     n_parts = min(layout.bands(tile), launcher.blocks(2 * tiles.WAVES * device.processors, across)) | 1
-    listed = _listed(size(X) // n_features, n_taken)
+    listed = listed_values(size(X) // n_features, n_taken)
     n_copies = max(1, min(_LISTS // n_features, n_parts // 8, listed // 4096))
     room = 3 * listed // (2 * n_copies)
     lengths = xp.zeros((n_copies, n_features), np.int32)
