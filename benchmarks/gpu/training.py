@@ -10,7 +10,7 @@ from .harness import main
 
 
 def compared(bench, ours, in_torch=None, in_cupy=None, on=()):
-    """Our time, and how many times as long each peer takes. `on` has the CuPy arrays that all of them take."""
+    """Our time, and how many times as long each peer takes. They all take the CuPy arrays in `on`."""
     seconds = bench.seconds(partial(ours, *on))
     peers = {"CuPy": partial(in_cupy, *on)} if in_cupy else {}
     if in_torch and bench.torch:
