@@ -36,15 +36,16 @@ DIFFERENCES = {
     "there is no numerical trouble to warn of": "test_standard_scaler_numerical_stability",
     "lambdas are found to ten digits, and SciPy's to about eight": "test_power_transformer_2d",
     "no callbacks, nor metadata for them": "test_standard_scaler_(callback|passing_params)",
-    "algorithm changes nothing": r"test_auto_algorithm|.*semimetric_algo_|test_neighbors_metrics.*haversine",
+    "algorithm changes nothing": r"test_auto_algorithm|.*semimetric_algo_",
     "sparse rows work with every algorithm and metric": (
         "test_predict_sparse_ball_kd_tree|test_neighbors_validate_parameters"
     ),
+    "a VI that is not positive semi-definite is refused": ".*_brute_backend.*mahalanobis",
     "a function is given dense rows": "test_sparse_metric_callable",
     "ties go to the lowest index": "test_k_and_radius_neighbors_duplicates",
 }
 # These also expect an error for something that works here. The rest of each must pass.
-EXPECT_LESS = ("test_scale_function_without_centering", "test_normalize")
+EXPECT_LESS = ("test_scale_function_without_centering", "test_normalize", "test_neighbors_metrics")
 
 
 @pytest.fixture(autouse=True)

@@ -97,6 +97,8 @@ class Writer:
             return {"kind": "sparse", "shape": list(map(int, value.shape)), **self._fields(arrays, name)}
         if is_array(value):
             return self._array(to_host(value), name)
+        if hasattr(value, "to_numpy"):  # a metric's parameter, such as frame.var()
+            return self._array(value.to_numpy(), name)
         return self._object(value, name)
 
     def _fields(self, fields: dict[str, Any], name: str) -> dict[str, Any]:
