@@ -5,7 +5,7 @@ from .._arrays.memory import size
 from .._kernels import dispatch
 from .._kernels.curves import Curve
 from .._kernels.portable import powers, quantiles
-from .scaling import _in_float64
+from .scaling import in_float64
 
 
 def apply_curve(X: Array, axis: int, dtype: str, out: Array | None, curve: Curve) -> Array:
@@ -24,4 +24,4 @@ def trace_curve(X: Array, axis: int, dtype: str, curve: Curve, inverse: bool) ->
         moved = Curve(curve.form, xp.asarray(curve.table, **where), curve.knots, curve.unit, inverse)
         return xp.where(present, evaluate(xp.where(present, values, 1), moved, axis), xp.nan)
 
-    return _in_float64(formula, X, dtype)
+    return in_float64(formula, X, dtype)

@@ -39,7 +39,7 @@ def _powers(lambdas: Array) -> list[Array]:
 def from_plain(shift: float, lambdas: Array, anchor: Array) -> tuple[Array, Array]:
     """The stretch and the origin for which z = y * stretch + origin."""
     upper, lower = _powers(lambdas)
-    power = np.where(anchor < 0, lower, upper)
+    power: Array = np.where(anchor < 0, lower, upper)
     exponent = -power * (np.log1p(abs(anchor)) if shift else np.log(anchor))
     return np.exp(exponent), np.where(anchor < 0, -1, 1) * np.expm1(exponent) / power
 

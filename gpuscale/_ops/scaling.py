@@ -90,7 +90,7 @@ def trace_affine(X: Array, axis: int, dtype: str, terms: Terms) -> Array:
         moved = [None if term is None else place(term) for term in terms[:-1]]
         return affine.evaluate(values, Terms(*moved, terms.clip), axis)  # type: ignore[call-arg]
 
-    return _in_float64(formula, X, dtype)
+    return in_float64(formula, X, dtype)
 
 
 def trace_fitted(X: Array, axis: int, dtype: str, fit: Callable[[Columns], Recipe]) -> Array:
@@ -105,15 +105,15 @@ def trace_fitted(X: Array, axis: int, dtype: str, fit: Callable[[Columns], Recip
         present = values == values  # one NaN would reach all of its feature's gradients
         return xp.where(present, affine.evaluate(xp.where(present, values, 0), terms, axis), xp.nan)
 
-    return _in_float64(formula, X, dtype)
+    return in_float64(formula, X, dtype)
 
 
 def trace_norm(X: Array, axis: int, dtype: str, norm: str) -> Array:
     """`apply_norm` for an array that autograd or a compiler follows."""
-    return _in_float64(lambda values: norms.evaluate(values, norm, axis, dtype), X, dtype)
+    return in_float64(lambda values: norms.evaluate(values, norm, axis, dtype), X, dtype)
 
 
-def _in_float64(formula: Callable[[Array], Array], X: Array, dtype: str) -> Array:
+def in_float64(formula: Callable[[Array], Array], X: Array, dtype: str) -> Array:
     if is_torch(X):
         import torch
 

@@ -63,16 +63,13 @@ def share_outside(data: Storage, axis: int, low: Array, high: Array) -> Array:
 
 
 def _count_outside(axis: int, low: Array, high: Array, X: Array, weights: None) -> Array:
-    return np.stack([count_beyond(X, axis, low, high), count(X, axis, lambda x: x == x)])
+    outside = count(X, axis, lambda x, least, most: (x < least) | (x > most), low, high)
+    return np.stack([outside, count(X, axis, lambda x: x == x)])
 
 
 def count(X: Array, axis: int, test: Callable[..., Array], *bounds: Array) -> Array:
     """For each feature of a block, how many of its values pass the test, as NumPy."""
     return to_host(dispatch.run_portable("count_where", X, test, axis, *bounds))
-
-
-def count_beyond(X: Array, axis: int, low: Array, high: Array) -> Array:
-    return count(X, axis, lambda x, least, most: (x < least) | (x > most), low, high)
 
 
 def divisors(data: Storage, norm: str, axis: int) -> Array:

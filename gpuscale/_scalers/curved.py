@@ -2,7 +2,7 @@
 
 import warnings
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +11,15 @@ from .._arrays.transfer import Replicated
 from .._data import Step, Storage
 from .._estimator import Saved
 from .._kernels.curves import FORMS, Curve
-from .._ops import summaries
+from .._ops import moments, summaries
 from .._ops.curves import apply_curve, trace_curve
 from .._ops.powers import reach
 from .base import Scaler, Settings, Tables
 from .fixed import FixedMap
 from .prepared import PreparedScaler
 
-NOT_POSITIVE = (
-    "The Box-Cox transformation can only be applied to strictly positive data"  # scikit-learn's words
-)
+# In scikit-learn's words, which its users' tests look for.
+NOT_POSITIVE = "The Box-Cox transformation can only be applied to strictly positive data"
 
 
 def refuse_negative_entries(data: Storage, axis: int) -> None:
@@ -35,7 +34,7 @@ def refuse_negative_entries(data: Storage, axis: int) -> None:
 
 
 def _require_positive(axis: int, X: Array, weights: None = None) -> None:
-    if (faults := summaries.count(X, axis, lambda x: x <= 0)).any():
+    if (faults := moments.measure(X, axis).low <= 0).any():
         raise ValueError(f"{NOT_POSITIVE}, and column {np.flatnonzero(faults)[0]} is not.")
 
 
@@ -47,7 +46,8 @@ def _apply_to_positive(X: Array, axis: int, dtype: str, out: Array | None, curve
 def _undo_within(
     X: Array, axis: int, dtype: str, out: Array | None, curve: Curve, ends: tuple[Array, Array]
 ) -> Array:
-    if (faults := summaries.count_beyond(X, axis, *ends)).any():
+    measured = moments.measure(X, axis)
+    if (faults := (measured.low < ends[0]) | (measured.high > ends[1])).any():
         warnings.warn(
             f"Some values in column {np.flatnonzero(faults)[0]} of the inverse-transformed data are NaN. The "
             "fitted power levels off before it reaches them, so no value is mapped to them.",
@@ -99,9 +99,8 @@ class FixedCurve(FixedMap):
             refuse_negative_entries(data, axis)
             overwrites = out is not None or not (self.copy if copy is None else copy)
             if self.recipe.form == "box-cox" and overwrites and data.is_streamed and not data.is_lazy:
-                data.fold(
-                    axis, partial(_require_positive, axis), lambda _: None
-                )  # before any block is written
+                # All blocks are checked before any is written.
+                data.fold(axis, partial(_require_positive, axis), lambda _: None)
         return super()._map_array(data, axis, width, inverse, traced, copy, out)
 
 
@@ -109,15 +108,6 @@ class CurvedScaler(PreparedScaler):
     def _curve(self) -> Curve:
         """Made from the fitted attributes, which it checks."""
         raise NotImplementedError
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn each feature's curve from X, skipping NaN."""
-        draft = self._snapshot()
-        draft._check_parameters()
-        data = draft._read(X)
-        draft._learn(X, data)
-        draft._record_columns(X, data.shape[draft._axis(data)])
-        return self._become(draft)
 
     def _fix(self) -> FixedCurve:
         if not self.__sklearn_is_fitted__():

@@ -1,7 +1,7 @@
 """Scalers whose fitted attributes define a map that can be undone, which is prepared once for many calls."""
 
 from operator import is_
-from typing import Any, ClassVar, NamedTuple, overload
+from typing import Any, ClassVar, NamedTuple, Self, overload
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -38,6 +38,15 @@ class PreparedScaler(Scaler):
     def _learn(self, X: Any, data: Storage) -> None:
         """Sets the statistics of `data`, which was read from X."""
         raise NotImplementedError
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn each feature's map from X, skipping NaN."""
+        draft = self._snapshot()
+        draft._check_parameters()
+        data = draft._read(X)
+        draft._learn(X, data)
+        draft._record_columns(X, data.shape[draft._axis(data)])
+        return self._become(draft)
 
     def __setattr__(self, name: str, value: object) -> None:
         """Fitted attributes are NumPy, whatever is assigned to them, so no `transform` waits for a GPU."""

@@ -1,7 +1,7 @@
 """Median and quantile range, which outliers do not move."""
 
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import ndtri
@@ -73,15 +73,6 @@ class RobustScaler(CentringScaler, preprocessing.RobustScaler):
             raise ValueError(f"Invalid quantile range: {ends}")
         if self.unit_variance and self.with_scaling and not 0 < ends[0] < ends[1] < 100:
             raise ValueError(f"unit_variance needs a quantile range with 0 < low < high < 100, not {ends}.")
-
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find each feature's exact median and quantiles in X, skipping NaN."""
-        draft = self._snapshot()
-        draft._check_parameters()
-        data = draft._read(X)
-        draft._learn(X, data)
-        draft._record_columns(X, data.shape[draft._axis(data)])
-        return self._become(draft)
 
     def _learn(self, X: Any, data: Storage) -> None:
         moments, axis = self._measure(X, data), self._axis(data)

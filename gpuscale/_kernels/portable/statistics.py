@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._arrays.core import Array, cast, namespace
 from ..._arrays.memory import along, join, size, spans, tile_size, tiles
+from .elementwise import on_axis
 
 _PART_SAMPLES = 4096  # enough that the sums are small beside the data
 
@@ -30,15 +31,11 @@ def column_sums(X: Array, axis: int, weights: Array | None, unit: Array | None =
         for tile in tiles(widest, limit, whole=axis):
             values = X[(*tile[:axis], features, *tile[axis + 1 :])]
             if unit is not None:
-                values = cast(values, "float64") * _on_axis(unit[features], axis, X.ndim)
-            each = None if weights is None else _on_axis(weights[tile[weighted_axis]], weighted_axis, X.ndim)
+                values = cast(values, "float64") * on_axis(unit[features], axis, X.ndim)
+            each = None if weights is None else on_axis(weights[tile[weighted_axis]], weighted_axis, X.ndim)
             parts.append(_sums(values, axis, each))
         columns.append(xp.stack(parts, axis=1))
     return join(columns, axis=2)
-
-
-def _on_axis(vector: Array, axis: int, ndim: int) -> Array:
-    return namespace(vector).reshape(vector, tuple(-1 if each == axis else 1 for each in range(ndim)))
 
 
 @np.errstate(all="ignore")
@@ -67,7 +64,7 @@ def evaluate(values: Array, axis: int, weights: Array | None = None) -> Array:
     values = xp.where(present, values, 0.0)
     mean = xp.sum(values * weights, axis=over) / total
     anchor = xp.where(total > 0, xp.minimum(xp.maximum(mean, low), high), 0.0)
-    deviations = values - _on_axis(anchor, axis, values.ndim)
+    deviations = values - on_axis(anchor, axis, values.ndim)
     weighted = deviations * weights
     first, second = xp.sum(weighted, axis=over), xp.sum(weighted * deviations, axis=over)
     return xp.stack([total, anchor, first, second, low, high])
