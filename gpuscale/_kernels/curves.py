@@ -12,7 +12,8 @@ LARGEST = float(np.finfo(np.float64).max)
 LEAST_SHARE = 1e-7 - 2.0**-52
 # The inverse takes a little more for the end, so that it knows an end that was rounded to float16 or float32.
 TAIL = 1.001e-7
-FORMS = ("uniform", "normal", "yeo-johnson", "box-cox")  # a layer's checkpoint holds a position in this
+_POWERS = ("yeo-johnson", "box-cox")
+FORMS = ("uniform", "normal", *_POWERS)  # a layer's checkpoint holds a position in this
 SIDE = 4  # rows of a power curve's table for each side of 0
 
 
@@ -39,7 +40,7 @@ class Curve(NamedTuple):
 
     @property
     def is_power(self) -> bool:
-        return self.form in FORMS[2:]
+        return self.form in _POWERS
 
     def shape_for(self, features: int) -> tuple[int, ...]:
         return (2 * SIDE + 2, features) if self.is_power else (2, features, _places(self.knots))
@@ -61,7 +62,7 @@ class Curve(NamedTuple):
 def example(form: str, n_features: int) -> Curve:
     """A curve for the checks of kernels on first use. It suits values of about 20 either side of 0."""
     numbers = np.random.default_rng(1).uniform(0.5, 1.5, (n_features, 2 * SIDE + 2))
-    if form not in FORMS[2:]:  # some quantiles repeat
+    if form not in _POWERS:  # some quantiles repeat
         return quantile_curve(form, np.round(np.cumsum(numbers**3, axis=1)) * 5 - 40)
     # Each side is anchored at 0, and the two meet at y = 0.
     return Curve(form, np.ascontiguousarray((numbers * [0, 1, 1, 0, 0, 1, -1, 0, 1, 0]).T))
