@@ -1,4 +1,4 @@
-"""Times each row beside its peers and prints the ratios, worst first."""
+"""Times each row beside its peers, and prints the ratios by topic."""
 
 import argparse
 import os
@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from statistics import geometric_mean
 
+from benchmarks import blas
 from benchmarks.case import load_cases, machine_limits, measure
 from benchmarks.chart import draw
 
@@ -18,21 +19,25 @@ def duration(seconds):
     return f"{seconds / (size or 1e-6):.3g} {unit}"
 
 
+def in_process(processes, library, function, *arguments):
+    """Libraries disturb each other's OpenMP, so each has a process, and they take turns."""
+    if library not in processes:
+        blas.choose_for(library)
+        processes[library] = ProcessPoolExecutor(1, mp_context=get_context("spawn"))
+    return processes[library].submit(function, *arguments).result()
+
+
 def time_row(case, processes, limits, verbose):
     """(ratio, cells), or None if a data set or every peer is missing."""
     results = {}
     for contender in case.contenders:
-        # Libraries disturb each other's OpenMP, so each has a process, and they take turns.
-        library = contender.split()[0]
-        if library not in processes:
-            processes[library] = ProcessPoolExecutor(1, mp_context=get_context("spawn"))
         try:
-            results[contender] = processes[library].submit(measure, case.name, contender).result()
+            results[contender] = in_process(processes, contender.split()[0], measure, case.name, contender)
         except (ImportError, FileNotFoundError) as error:
             print(f"{case.name}: no {contender} ({error})", file=sys.stderr)
             if not results:
                 return None
-        time.sleep(0 if os.environ.get("GPUSCALE_BENCH_TOY") else 0.2)  # lets its threads stop spinning
+        time.sleep(0 if os.environ.get("GPUSCALE_BENCH_TOY") else 0.1)  # lets its threads stop spinning
     if verbose:
         print(case.name, {name: duration(each["seconds"]) for name, each in results.items()}, file=sys.stderr)
     ours = results.pop(next(iter(case.contenders)))
@@ -56,6 +61,22 @@ def time_row(case, processes, limits, verbose):
     ]
 
 
+def report(rows):
+    """`rows` are (case, ratio, cells)."""
+    for group in dict.fromkeys(case.group for case, *_ in rows):
+        ratios = [ratio for case, ratio, _ in rows if case.group == group and case.is_fair]
+        if ratios:
+            print(f"- {group}: geometric mean {geometric_mean(ratios):.1f} over {len(ratios)} rows")
+    for topic in sorted({case.topic or case.group for case, *_ in rows}):
+        print(
+            f"\n### {topic}\n\n| row | gpuscale | fastest peer | ratio | target | share of the limit | peak MiB |"
+        )
+        print("| --- " * 7 + "|")
+        for case, _, (name, *cells) in rows:
+            if (case.topic or case.group) == topic:
+                print("| " + " | ".join([name.partition(": ")[2], *cells]) + " |")
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument(
@@ -72,25 +93,19 @@ def main():
     cases = [case for name, case in load_cases().items() if re.search(arguments.pattern, name)]
     if not cases:
         parser.error("no row matches")
-    copy, product = machine_limits()
-    limits, processes = {"traffic": ("copy", copy), "flops": ("sgemm", product)}, {}
-    rows = sorted(filter(None, (time_row(case, processes, limits, arguments.verbose) for case in cases)))
-    for process in processes.values():
+    processes = {}
+    copy, product = in_process(processes, "gpuscale", machine_limits)
+    limits = {"traffic": ("copy", copy), "flops": ("sgemm", product)}
+    timed = {
+        case.name: row for case in cases if (row := time_row(case, processes, limits, arguments.verbose))
+    }
+    for library, process in processes.items():
+        print(f"{library}: BLAS kernels {in_process(processes, library, blas.kernels)}")
         process.shutdown()
     print(f"{os.cpu_count()} cores; copy {copy / 1e9:.0f} GB/s; sgemm {product / 1e9:.0f} GFLOP/s\n")
-    print(
-        "| row | gpuscale | fastest peer | ratio | target | share of the limit | peak MiB |\n"
-        + "| --- " * 7
-        + "|"
-    )
-    for _, cells in rows:
-        print("| " + " | ".join(cells) + " |")
-    print()
-    for group in sorted({cells[0].split(":")[0] for _, cells in rows}):
-        ratios = [ratio for ratio, cells in rows if cells[0].startswith(f"{group}:")]
-        print(f"- {group}: geometric mean {geometric_mean(ratios):.1f} over {len(ratios)} rows")
+    report([(case, *timed[case.name]) for case in cases if case.name in timed])
     if arguments.chart:
-        draw(rows, arguments.chart)
+        draw(timed.values(), arguments.chart)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,12 @@ class Case:
     check: Callable | None = None  # (input, our result)
     traffic: Callable | None = None  # input -> bytes that must be read and written
     flops: Callable | None = None  # input -> operations of a brute-force matrix product
+    topic: str = ""  # the table that it goes into, if that is not its group's
+    is_fair: bool = True  # whether it counts towards its group's mean
+
+    @property
+    def group(self):
+        return self.name.partition(":")[0]
 
     def __post_init__(self):
         assert self.name not in CASES, self.name
@@ -40,7 +46,7 @@ def best_time(call):
     """The least of several runs after a first one, or the first alone if that takes seconds."""
     toy, times = os.environ.get("GPUSCALE_BENCH_TOY"), []
     while not times or not (
-        toy or sum(times) > 4 or (len(times) > 3 and sum(times[1:]) > 0.5) or len(times) > 3000
+        toy or sum(times) > 2 or (len(times) > 3 and sum(times[1:]) > 0.3) or len(times) > 3000
     ):
         started = time.perf_counter()
         result = call()

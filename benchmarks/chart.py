@@ -20,7 +20,7 @@ def draw(rows, path):
 
     found = {cells[0]: (ratio, cells[2].split()[0]) for ratio, cells in rows}
     shown = {label: found[name] for name, label in HEADLINES.items() if name in found}
-    figure = Figure((7.5, 3.8), layout="constrained")
+    figure = Figure((8.5, 4.2), layout="constrained")
     ax = figure.subplots()
     bars = ax.barh(
         list(shown),
@@ -30,7 +30,8 @@ def draw(rows, path):
     ax.bar_label(bars, [f" {ratio:.1f}x {peer}" for ratio, peer in shown.values()])
     ax.axvline(1, color="black", linewidth=0.8)
     ax.invert_yaxis()
-    ax.margins(x=0.22)
+    # Room for the longest bar's label, which the layout does not count.
+    ax.set_xlim(0, 1.3 * max((ratio for ratio, _ in shown.values()), default=1))
     ax.set_xlabel("times as fast as the fastest peer, on the CPU")
     ax.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)

@@ -97,6 +97,7 @@ def add(
     ours="gpuscale",
     fitted=False,
     convert=None,
+    topic="real data",
 ):
     def setup(name, given):
         X, queries = map(convert, given) if convert and name == ours else given
@@ -112,6 +113,7 @@ def add(
         target,
         partial(check, k, metric),
         flops=lambda given: 2 * given[0].size * len(given[1]),
+        topic=group if group == "portable" else f"neighbors: {topic}",
     )
 
 
@@ -119,7 +121,15 @@ def synthetic(kind, n, m, d, dtype="float32", **settings):
     label = (
         f"{kind} {n:,} x {d}{'' if dtype == 'float32' else ' ' + dtype}, {m:,} quer{'y' if m == 1 else 'ies'}"
     )
-    add(label, partial(data.synthetic, kind, n, m, d, dtype), **settings)
+    if m < 1000 and settings.get("metric") is None:
+        topic = "small searches"
+    elif kind not in ("random", "clustered", "places"):
+        topic = "awkward data"
+    elif settings.get("metric", "cosine") != "cosine":
+        topic = "other metrics"
+    else:
+        topic = "up to 32 features" if d <= 32 else "more features"
+    add(label, partial(data.synthetic, kind, n, m, d, dtype), topic=topic, **settings)
 
 
 def fashion(n_queries, dtype="float32"):
@@ -179,8 +189,14 @@ for library in ("torch", "jax.numpy"):
         f"random 60,000 x 70 in {library.removesuffix('.numpy')}",
         partial(data.synthetic, "random", 60_000, 2000, 70),
         convert=lambda X, library=library: import_module(library).asarray(X),
+        topic="more features",
     )
-add("random 60,000 x 70 F", partial(data.synthetic, "random", 60_000, 2000, 70), convert=np.asfortranarray)
+add(
+    "random 60,000 x 70 F",
+    partial(data.synthetic, "random", 60_000, 2000, 70),
+    convert=np.asfortranarray,
+    topic="more features",
+)
 for d, metric in ((16, "euclidean"), (128, "euclidean"), (128, "cosine"), (32, "manhattan")):
     synthetic(
         "random",

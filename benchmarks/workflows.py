@@ -27,7 +27,7 @@ def same_call(name, make, setup, libraries=tuple(MODULES), **settings):
     contenders = {
         each: lambda given, each=each: setup(import_module(MODULES[each]), *given) for each in libraries
     }
-    Case(f"neighbors: {name}", make, contenders, **settings)
+    Case(f"neighbors: {name}", make, contenders, **{"topic": "neighbors: estimators"} | settings)
 
 
 def labelled(n_classes):
@@ -84,16 +84,15 @@ def _cdist(metric, given):
     return partial(torch.cdist, *map(torch.asarray, given), p=1 if metric == "manhattan" else 2)
 
 
-for d, metric in (
-    (3, "euclidean"),
-    (100, "euclidean"),
-    (700, "euclidean"),
-    (100, "cosine"),
-    (100, "manhattan"),
+for d, metric, dtype in (
+    *((d, "euclidean", "float32") for d in (3, 100, 700)),
+    *((d, "euclidean", "float64") for d in (100, 700)),
+    (100, "cosine", "float32"),
+    (100, "manhattan", "float32"),
 ):
     Case(
-        f"neighbors: pairwise_distances 6,000 x 3,000 x {d}, {metric}",
-        partial(data.synthetic, "random", 6000, 3000, d),
+        f"neighbors: pairwise_distances 6,000 x 3,000 x {d} {dtype}, {metric}",
+        partial(data.synthetic, "random", 6000, 3000, d, dtype),
         {
             name: lambda given, module=module, metric=metric: partial(
                 import_module(module).pairwise_distances, *given, metric
@@ -101,6 +100,7 @@ for d, metric in (
             for name, module in (("gpuscale", "gpuscale"), ("sklearn", "sklearn.metrics"))
         }
         | ({} if metric == "cosine" else {"torch": partial(_cdist, metric)}),
+        topic="neighbors: pairwise_distances",
     )
 
 
@@ -123,6 +123,7 @@ for k, correct in ((1, 8497), (5, 8554)):
         libraries=("gpuscale", "sklearnex"),
         target=2,
         check=partial(_check_fashion, correct),
+        is_fair=False,  # the peer is slow on uint8
     )
 
 
