@@ -46,3 +46,26 @@ def test_pairs_on_a_rounding_boundary_get_the_formula():
 
 def test_ordinary_data_seldom_needs_the_formula():
     assert both_ways(*oracle.make("normal", 1000, 100, 64, "float32"), "euclidean")[2] < 100
+
+
+def assert_cpu_kernel_is_exact(X, queries, name):
+    with gs.config_context(kernels="tuned"):
+        found = gs.pairwise_distances(queries, X, name)
+    assert_array_equal(found, distances._by_formula(X, queries, Metric.named(name), None, "float32"))
+
+
+@pytest.mark.parametrize("kind", oracle.KINDS)
+@pytest.mark.parametrize(("n_rows", "n_queries", "n_features"), [(301, 43, 37), (130, 25, 700), (50, 7, 5)])
+def test_hard_data_on_the_cpu(kind, n_rows, n_queries, n_features):
+    X, queries = oracle.make(kind, n_rows, n_queries, n_features, "float32")
+    X[3], queries[1], queries[2] = 0, 0, X[5]
+    for name in ("euclidean", "sqeuclidean", "cosine", "correlation"):
+        assert_cpu_kernel_is_exact(X, queries, name)
+
+
+@pytest.mark.parametrize("offset", [3e2, 1e3, 3e3, 1e4])
+def test_the_cpu_doubts_products_that_have_lost_digits(offset):
+    """At these offsets, products alone would round a few pairs in a thousand, or more, the wrong way."""
+    X, queries = (each + np.float32(offset) for each in oracle.make("normal", 200, 200, 200, "float32"))
+    for name in ("euclidean", "cosine"):
+        assert_cpu_kernel_is_exact(X, queries, name)

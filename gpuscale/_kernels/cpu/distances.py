@@ -10,13 +10,12 @@ import numpy as np
 
 from ..._arrays.core import Array
 from ..._arrays.memory import aligned_empty, spans
-from ..contracts import float64_error
 from ..metrics import Metric
 from ..segments import Segments
-from . import sweep, threads
+from . import squares, sweep, threads
 from .formulas import measure
-from .jit import inlined, kernel, routine
-from .pointers import FLOAT32S, FLOATS, INT, INTS, Pointer, Record, Struct, at
+from .jit import inlined, kernel
+from .pointers import FLOAT32S, FLOATS, INT, INTS, Record, Struct, at
 from .rows import (
     EUCLIDEAN,
     FORMULAS,
@@ -28,26 +27,17 @@ from .rows import (
     open_matrix,
     prepare,
 )
-from .simd import (
-    WIDTH,
-    Lanes,
-    absolute,
-    as_float32,
-    at_most,
-    load,
-    minimum,
-    multiply_add,
-    padded,
-    root,
-    splat,
-    store,
-    store_some,
-)
+from .simd import WIDTH, Lanes, load, padded, splat, store, store_some, sum_of
+from .squares import BLOCKS, QUERIES
 from .sweep import screen as sweep_screen
 
 _CACHED = 2**15  # float64 values of the rows that each query passes over at a time
-_TOGETHER = 5  # queries whose sums stay in registers
-_TASK = 2**23
+_TILE_ROWS = BLOCKS * WIDTH
+# Pairs x features. The shortest pays for waking a thread, and the longest for preparing its queries.
+_SHORTEST_TASK, _LONGEST_TASK = 2**23, 2**28
+_BY_FORMULA, _BY_DIFFERENCES, _BY_PRODUCTS = range(3)
+_FEWEST_MULTIPLIED = 24  # features and queries: with fewer, the rows' lengths cost what products save
+_MOST_DOUBTFUL = 0.2  # of the products. Beyond this, as far from the origin, differences are faster.
 _ONE_SEGMENT = np.zeros((1, 2), np.int64)
 
 _Tile = Struct(
@@ -63,12 +53,13 @@ _Tile = Struct(
     held=INT,  # rows in `blocks`
     prepared=FLOATS,
     sums=FLOATS,
+    query_sizes=FLOATS,  # squared lengths
+    row_sizes=FLOATS,
     blocks=FLOATS,
     spare=FLOATS,
     numbers=INTS,
 )
 _open_tile = _Tile.open
-_float64_error = inlined(float64_error)
 
 
 def distances(X: Array, queries: Array, metric: Metric, rows: Array | None, dtype: str) -> Array:
@@ -93,8 +84,9 @@ def _tables(
     width = padded(X.shape[1])
     out = aligned_empty((len(firsts) * n_queries, n_rows), dtype)
     matrices = {"rows": as_matrix(X, metric), "queries": as_matrix(queries, metric)}
-    held = padded(min(n_rows, max(1, _CACHED // width)))
-    height = min(n_queries, max(4 * _TOGETHER, min(400, 2**18 // width)))
+    held = min(n_rows, max(1, _CACHED // width))
+    held += -held % _TILE_ROWS
+    height = min(n_queries, QUERIES * max(3, min(400, 2**18 // width) // QUERIES))
 
     def fill(job: tuple[slice, slice, slice]) -> None:
         tile = _Tile.pack(
@@ -106,8 +98,10 @@ def _tables(
             is_wide=dtype == "float64",
             pitch=n_rows,
             held=held,
-            prepared=(height + _TOGETHER) * width,
-            sums=_TOGETHER * WIDTH,
+            prepared=(height + QUERIES) * width,
+            sums=QUERIES * _TILE_ROWS,
+            query_sizes=height + QUERIES,
+            row_sizes=held,
             blocks=held * width,
             spare=WIDTH * width,
             numbers=WIDTH,
@@ -115,47 +109,15 @@ def _tables(
         some, asked, run = job
         _fill(tile.address, some.start, some.stop, asked.start, asked.stop, run.start, run.stop)
 
-    across = held * max(1, _TASK // ((height + 8) * width * held))
-    together = _TASK // ((height + 8) * width * padded(n_rows))
+    task, total = _SHORTEST_TASK, out.size * width
+    if total > 2 * task and metric.geometry:
+        task = max(task, min(_LONGEST_TASK, total // (8 * threads.count())))
+    across = held * max(1, task // ((height + 8) * width * held))
+    together = task // ((height + 8) * width * padded(n_rows))
     threads.each(
         fill, list(product(spans(len(firsts), together), spans(n_queries, height), spans(n_rows, across)))
     )
     return out
-
-
-@inlined
-def _add_square(total: Lanes, value: float, rows: Lanes) -> Lanes:
-    return multiply_add(splat(value) - rows, splat(value) - rows, total)
-
-
-@routine
-def _quick_squares(X: Record, queries: Pointer, block: Pointer, out: Pointer) -> None:
-    a = b = c = d = e = splat(0.0)
-    pitch = X.padded
-    for feature in range(X.features):
-        rows, query = load(block, feature * WIDTH), at(queries, feature)
-        a, b = _add_square(a, query[0], rows), _add_square(b, query[pitch], rows)
-        c, d = _add_square(c, query[2 * pitch], rows), _add_square(d, query[3 * pitch], rows)
-        e = _add_square(e, query[4 * pitch], rows)
-    store(out, 0, a)
-    store(out, WIDTH, b)
-    store(out, 2 * WIDTH, c)
-    store(out, 3 * WIDTH, d)
-    store(out, 4 * WIDTH, e)
-
-
-@inlined
-def _from_squares(X: Record, squares: Lanes) -> tuple[Lanes, bool]:
-    """The distances, and whether they are sure to round to float32 as the exact ones do."""
-    found = root(squares) if X.formula == EUCLIDEAN else squares
-    error = _float64_error(X.features)
-    if is_directional(X):
-        found = squares * splat(0.5)
-        if at_most(minimum(found, absolute(found - splat(0.5))), splat(error)):  # perhaps an all-zero row
-            return found, False
-    return found, at_most(
-        as_float32(found * splat(1 + error)), as_float32(found * splat(1 - error))
-    ) == 2**WIDTH - 1
 
 
 @inlined
@@ -180,27 +142,52 @@ def _fill(address: int, start: int, stop: int, top: int, bottom: int, first: int
 def _fill_segment(tile: Record, segment: int, top: int, bottom: int, first: int, last: int) -> None:
     first_row, first_query = tile.firsts[2 * segment], tile.firsts[2 * segment + 1]
     X, queries = open_matrix(tile.rows), open_matrix(tile.queries)
-    quick = not tile.is_wide and (X.formula == EUCLIDEAN or X.formula == SQEUCLIDEAN or is_directional(X))
-    for query in range(top, bottom + _TOGETHER - 1):
-        prepare(queries, first_query + min(query, bottom - 1), at(tile.prepared, (query - top) * X.padded))
+    way = _BY_FORMULA
+    if not tile.is_wide and (X.formula == EUCLIDEAN or X.formula == SQEUCLIDEAN or is_directional(X)):
+        way = _BY_PRODUCTS if min(X.features, bottom - top) >= _FEWEST_MULTIPLIED else _BY_DIFFERENCES
+    for query in range(bottom - top + (top - bottom) % QUERIES):
+        prepared = at(tile.prepared, query * X.padded)
+        prepare(queries, first_query + min(top + query, bottom - 1), prepared)
+        if way == _BY_PRODUCTS:
+            tile.query_sizes[query] = sum_of(squares.squared_lanes(prepared, X.padded // WIDTH))
     for start in range(first, last, tile.held):
-        stop = min(start + tile.held, last)
-        for row in range(start, stop, WIDTH):
+        count = min(tile.held, last - start)
+        for row in range(0, count + -count % _TILE_ROWS, WIDTH):  # the last row fills up the last tile
             for lane in range(WIDTH):
-                tile.numbers[lane] = first_row + row + lane
-            gather_block(X, tile.numbers, stop - row, tile.spare, at(tile.blocks, (row - start) * X.padded))
-        for query in range(top, bottom, _TOGETHER):
-            prepared = at(tile.prepared, (query - top) * X.padded)
-            for row in range(start, stop, WIDTH):
-                block = at(tile.blocks, (row - start) * X.padded)
-                if quick:
-                    _quick_squares(X, prepared, block, tile.sums)
-                for member in range(min(_TOGETHER, bottom - query)):
-                    found, sure = splat(0.0), False
-                    if quick:
-                        found, sure = _from_squares(X, load(tile.sums, member * WIDTH))
-                    if not sure:
-                        measure(X, at(prepared, member * X.padded), block, False, tile.spare)
-                        found = load(tile.spare, 0)
-                    line = segment * tile.n_queries + query + member
-                    _write(tile, line * tile.pitch + row, stop - row, found)
+                tile.numbers[lane] = first_row + start + min(row + lane, count - 1)
+            block = at(tile.blocks, row * X.padded)
+            gather_block(X, tile.numbers, max(1, count - row), tile.spare, block)
+            if way == _BY_PRODUCTS:
+                store(tile.row_sizes, row, squares.squared_lanes(block, X.features))
+        doubts = 0
+        for query in range(0, bottom - top, QUERIES):
+            corner = (segment * tile.n_queries + top + query) * tile.pitch + start
+            doubts += _fill_band(tile, X, way, query, min(QUERIES, bottom - top - query), count, corner)
+        if way == _BY_PRODUCTS and doubts * WIDTH > _MOST_DOUBTFUL * count * (bottom - top):
+            way = _BY_DIFFERENCES
+
+
+@inlined
+def _fill_band(tile: Record, X: Record, way: int, top: int, height: int, count: int, corner: int) -> int:
+    """A few of the prepared queries against all the held rows. Returns how often it needed the formula."""
+    prepared, doubts = at(tile.prepared, top * X.padded), 0
+    for first in range(0, count, _TILE_ROWS):
+        blocks = at(tile.blocks, first * X.padded)
+        if way == _BY_PRODUCTS:
+            squares.products(prepared, blocks, X.padded, X.features, tile.sums)
+        elif way == _BY_DIFFERENCES:
+            squares.differences(prepared, blocks, X.padded, X.features, tile.sums)
+        for row in range(first, min(first + _TILE_ROWS, count), WIDTH):
+            for query in range(height):
+                found, is_sure = load(tile.sums, query * _TILE_ROWS + row - first), False
+                if way == _BY_PRODUCTS:
+                    sizes = splat(tile.query_sizes[top + query]) + load(tile.row_sizes, row)
+                    found, is_sure = squares.from_products(X, found, sizes)
+                elif way == _BY_DIFFERENCES:
+                    found, is_sure = squares.from_differences(X, found)
+                if not is_sure:
+                    block = at(tile.blocks, row * X.padded)
+                    measure(X, at(prepared, query * X.padded), block, False, tile.spare)
+                    found, doubts = load(tile.spare, 0), doubts + 1
+                _write(tile, corner + query * tile.pitch + row, count - row, found)
+    return doubts
