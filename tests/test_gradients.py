@@ -8,6 +8,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
+from gpuscale._kernels.metrics import Metric
+from gpuscale._search.gradients import gradient
 from tests.optional import da, jax, jnp
 
 torch = pytest.importorskip("torch")
@@ -219,10 +221,10 @@ def test_jax_gives_the_gradients_that_torch_does(kernels, dtype):
     tolerance = {"atol": 200 * np.finfo(dtype).eps}
     with gs.config_context(kernels=kernels), jax.enable_x64(dtype == "float64"):
         X, queries = jnp.asarray(X), jnp.asarray(queries)
-        gradient = jax.grad(loss, (0, 1))
-        ways = [(jax.jit(jax.vmap(gradient, (0, None)))(X, queries), expected)]
+        slopes = jax.grad(loss, (0, 1))
+        ways = [(jax.jit(jax.vmap(slopes, (0, None)))(X, queries), expected)]
         if kernels == "tuned":
-            ways.append((gradient(X[0], queries), each[0]))
+            ways.append((slopes(X[0], queries), each[0]))
             summed = jax.grad(lambda x, q: jax.vmap(loss, (0, None))(x, q).sum(), (0, 1))
             ways.append((jax.jit(summed)(X, queries), (expected[0], expected[1].sum(axis=0))))
         for found, right in ways:
@@ -253,3 +255,15 @@ def test_a_triplet_loss_on_mined_negatives_trains_an_embedding():
         (slope,) = torch.autograd.grad(torch.relu(positive - negative + 1).mean(), weights)
         weights = (weights - 0.1 * slope).detach().requires_grad_()
     assert before < 0.5 and accuracy() > 0.95
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name in ("cupy-cuda", "torch", "strict"))
+def test_the_backward_pass_on_the_arrays_that_a_device_lends(backend):
+    X, queries, metric = normal(2, 6, 3), normal(4, 3, seed=1), Metric.named("cosine")
+    queries[0] = X[0, 0] + 1e-9  # too close for a matrix product
+    for rows in (None, gs.knn(X, queries, 2)[1]):
+        weights = normal(2, 4, 6 if rows is None else 2)
+        for own, other, is_query in ((X, queries, False), (queries, X, True)):
+            given = [None if each is None else backend.array(each) for each in (own, other, weights, rows)]
+            found = backend.host(gradient(metric, *given[:2], is_query, *given[2:]))
+            assert_allclose(found, gradient(metric, own, other, is_query, weights, rows), atol=1e-13)

@@ -82,16 +82,39 @@ def _call(
     function: Callable[..., Sequence[Array]], kinds: Sequence[Any], settings: Settings, *arrays: Array | None
 ) -> tuple[Array, ...]:
     """Runs a function of arrays, which gives results of these kinds, now or when the arrays have values."""
+    if not any(map(is_traced, arrays)):
+        with config_context(**settings), jax.ensure_compile_time_eval():
+            found = function(*arrays)
+            return tuple(jax.numpy.asarray(each, kind.dtype) for each, kind in zip(found, kinds, strict=True))
+    dtypes = [None if each is None else each.dtype for each in arrays]
 
-    def on_host(*values: Array | None) -> tuple[Array, ...]:
-        with config_context(**settings):  # JAX may call it on another thread
-            found = function(*(None if each is None else np.asarray(each) for each in values))
-        with np.errstate(over="ignore"):
-            return tuple(np.asarray(each, kind.dtype) for each, kind in zip(found, kinds, strict=True))
+    @np.errstate(over="ignore")
+    def on_host(*values: Array | None) -> list[Array]:
+        with config_context(**settings):
+            found = function(*map(_from_words, values, dtypes))
+        return [_to_words(np.asarray(each, kind.dtype)) for each, kind in zip(found, kinds, strict=True)]
 
-    if any(map(is_traced, arrays)):
-        return jax.pure_callback(on_host, tuple(kinds), *arrays, vmap_method="expand_dims")
-    with config_context(**settings), jax.ensure_compile_time_eval():
-        return tuple(
-            jax.numpy.asarray(each, kind.dtype) for each, kind in zip(function(*arrays), kinds, strict=True)
-        )
+    results = jax.eval_shape(lambda *each: list(map(_to_words, each)), *kinds)
+    words = jax.pure_callback(on_host, results, *map(_to_words, arrays), vmap_method="expand_dims")
+    return tuple(
+        jax.lax.bitcast_convert_type(each, kind.dtype) for each, kind in zip(words, kinds, strict=True)
+    )
+
+
+def _to_words(x: Array | None) -> Array | None:
+    """A 64-bit value as two 32-bit words, on a new last axis.
+
+    A callback may run on another thread, which `jax.enable_x64` does not reach. JAX would round it there.
+    """
+    if x is None or x.dtype.itemsize != 8:
+        return x
+    if is_jax(x):
+        return jax.lax.bitcast_convert_type(x, np.uint32)
+    return np.ascontiguousarray(x)[..., None].view(np.uint32)
+
+
+def _from_words(x: Array | None, dtype: Any) -> Array | None:
+    """Undoes `_to_words`, on the host."""
+    if x is None:
+        return None
+    return np.ascontiguousarray(x).view(dtype)[..., 0] if dtype.itemsize == 8 else np.asarray(x)
