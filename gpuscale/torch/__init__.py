@@ -1,6 +1,7 @@
 """Scalers inside torch models and distributed jobs."""
 
 from .._docs import complete_docstrings
+from .._neighbors import compiled as _operators  # noqa: F401  (an exported program may call them)
 from .._scalers.base import Scaler
 from ._distributed import all_reduce
 from ._float32 import in_float32
