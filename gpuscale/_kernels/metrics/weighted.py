@@ -113,7 +113,7 @@ class Mahalanobis(Weighted):
     def _check_array(self) -> None:
         if abs(self.array).max() > _LARGEST_WEIGHT:
             raise ValueError(f"VI contains a value beyond {_LARGEST_WEIGHT:g}.")
-        assert self.whitening  # working it out refuses a matrix that gives no distance
+        _ = self.whitening  # working it out refuses a matrix that gives no distance
 
     def for_own_rows(self, rows: Callable[[], NDArray[np.generic]]) -> Metric:
         if self.held:
