@@ -68,9 +68,8 @@ def report(rows):
         if ratios:
             print(f"- {group}: geometric mean {geometric_mean(ratios):.1f} over {len(ratios)} rows")
     for topic in sorted({case.topic or case.group for case, *_ in rows}):
-        print(
-            f"\n### {topic}\n\n| row | gpuscale | fastest peer | ratio | target | share of the limit | peak MiB |"
-        )
+        print(f"\n### {topic}\n")
+        print("| row | gpuscale | fastest peer | ratio | target | share of the limit | peak MiB |")
         print("| --- " * 7 + "|")
         for case, _, (name, *cells) in rows:
             if (case.topic or case.group) == topic:

@@ -170,8 +170,8 @@ def test_the_benchmarks_run_at_toy_size(tmp_path):
     from benchmarks.chart import HEADLINES
 
     assert HEADLINES.keys() <= load_cases().keys()
-    rows = "MinMax fit_transform, 1,000,000 x 64 C|hamming|radius predict"
+    rows = "MinMax fit_transform, 1,000,000 x 64 C|45, 500 queries, hamming|radius predict"
     command = [sys.executable, "-m", "benchmarks", rows, "--toy", "--chart", tmp_path / "chart.png"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    assert len(re.findall(r"^\| (scalers|neighbors): ", printed, re.MULTILINE)) == 3
+    assert len(re.findall(r"s \| (sklearn|torch)", printed)) == 3
     assert (tmp_path / "chart.png").exists()
