@@ -24,7 +24,8 @@ CALLS = {
     "distances": lambda: gs.pairwise_distances(QUERIES, X),
     "screen": lambda: gs.knn(X, QUERIES, 3)[1],
     "screen, in a radius": lambda: gs.NearestNeighbors().fit(X).radius_neighbors_flat(QUERIES, 5.0)[1],
-    "screen, with no portable one": lambda: gs.knn(X > 0, QUERIES > 0, 3, metric="hamming")[1],
+    "screen, with no portable one": lambda: gs.knn(X, QUERIES, 3, metric="hamming")[1],
+    "sweep": lambda: gs.knn(X > 0, QUERIES > 0, 3, metric="hamming")[1],
 }
 
 
