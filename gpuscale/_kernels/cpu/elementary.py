@@ -17,13 +17,13 @@ from .simd import (
     VECTOR,
     WIDTH,
     Lanes,
-    _operation,
     absolute,
     if_less,
     maximum,
     minimum,
     multiply_add,
     nearest,
+    operation,
     root,
     splat,
 )
@@ -49,7 +49,7 @@ def _polynomial(coefficients: Sequence[float]) -> Any:
             terms, x = joined + terms[2 * len(joined) :], builder.fmul(x, x)
         return terms[0]
 
-    return _operation(_UNARY, build)
+    return operation(_UNARY, build)
 
 
 def _bits_of(number: float) -> Any:
@@ -74,9 +74,9 @@ def _build_power_of_two(builder: Any, exponent: Any) -> Any:
 
 
 # A positive normal x is mantissa * 2**exponent, with a mantissa between the roots of 1/2 and 2.
-_exponent = _operation(_UNARY, _build_exponent)
-_mantissa = _operation(_UNARY, _build_mantissa)
-_power_of_two = _operation(_UNARY, _build_power_of_two)
+_exponent = operation(_UNARY, _build_exponent)
+_mantissa = operation(_UNARY, _build_mantissa)
+_power_of_two = operation(_UNARY, _build_power_of_two)
 # Taylor series, cut where the next term is below 2**-55 of the result.
 _atanh_series = _polynomial([2 / (2 * term + 3) for term in range(10)])
 _exp_series = _polynomial([1 / math.factorial(term + 2) for term in range(12)])

@@ -58,7 +58,7 @@ _arithmetic(operator.mul, "fmul")
 _arithmetic(operator.truediv, "fdiv")
 
 
-def _operation(signature: Any, build: Callable[..., Any]) -> Any:
+def operation(signature: Any, build: Callable[..., Any]) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         return build(builder, *arguments)
 
@@ -71,11 +71,11 @@ def _operation(signature: Any, build: Callable[..., Any]) -> Any:
     return intrinsic(typers[len(signature.args) - 1])
 
 
-def _minimum(builder: Any, a: Any, b: Any) -> Any:
+def build_minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _maximum(builder: Any, a: Any, b: Any) -> Any:
+def build_maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
@@ -86,7 +86,7 @@ def _halving(combine: Callable[..., Any]) -> Any:
             lanes = combine(builder, *(builder.shuffle_vector(lanes, lanes, part) for part in parts))
         return builder.extract_element(lanes, I32(0))
 
-    return _operation(FLOAT(LANES), build)
+    return operation(FLOAT(LANES), build)
 
 
 def _bits_at_most(builder: Any, a: Any, b: Any) -> Any:
@@ -99,32 +99,30 @@ def _shuffled(builder: Any, order: list[int], a: Any, b: Any = None) -> Any:
 
 _ROUNDER = VECTOR(1.5 * 2.0**52)
 _UNARY, _BINARY = LANES(LANES), LANES(LANES, LANES)
-splat = _operation(LANES(FLOAT), broadcast)
-absolute = _operation(_UNARY, lambda builder, a: call(builder, "llvm.fabs.v8f64", VECTOR, a))
-root = _operation(_UNARY, lambda builder, a: call(builder, "llvm.sqrt.v8f64", VECTOR, a))
-sine = _operation(_UNARY, lambda builder, a: call(builder, "llvm.sin.v8f64", VECTOR, a))
-cosine = _operation(_UNARY, lambda builder, a: call(builder, "llvm.cos.v8f64", VECTOR, a))
-power = _operation(_BINARY, lambda builder, a, b: call(builder, "llvm.pow.v8f64", VECTOR, a, b))
-nearest = _operation(_UNARY, lambda builder, a: builder.fsub(builder.fadd(a, _ROUNDER), _ROUNDER))
+splat = operation(LANES(FLOAT), broadcast)
+absolute = operation(_UNARY, lambda builder, a: call(builder, "llvm.fabs.v8f64", VECTOR, a))
+root = operation(_UNARY, lambda builder, a: call(builder, "llvm.sqrt.v8f64", VECTOR, a))
+sine = operation(_UNARY, lambda builder, a: call(builder, "llvm.sin.v8f64", VECTOR, a))
+cosine = operation(_UNARY, lambda builder, a: call(builder, "llvm.cos.v8f64", VECTOR, a))
+power = operation(_BINARY, lambda builder, a, b: call(builder, "llvm.pow.v8f64", VECTOR, a, b))
+nearest = operation(_UNARY, lambda builder, a: builder.fsub(builder.fadd(a, _ROUNDER), _ROUNDER))
 # shift_in(a, b) is the last lane of a, and then all but the last of b.
-shift_in = _operation(_BINARY, lambda builder, a, b: _shuffled(builder, list(range(7, 15)), a, b))
-multiply_add = _operation(
-    LANES(*[LANES] * 3), lambda b, *terms: call(b, "llvm.fmuladd.v8f64", VECTOR, *terms)
-)
-as_float32 = _operation(_UNARY, lambda builder, a: widen(builder, narrow(builder, a, "float32"), "float32"))
+shift_in = operation(_BINARY, lambda builder, a, b: _shuffled(builder, list(range(7, 15)), a, b))
+multiply_add = operation(LANES(*[LANES] * 3), lambda b, *terms: call(b, "llvm.fmuladd.v8f64", VECTOR, *terms))
+as_float32 = operation(_UNARY, lambda builder, a: widen(builder, narrow(builder, a, "float32"), "float32"))
 # These two give their second argument where either is NaN.
-minimum = _operation(_BINARY, _minimum)
-maximum = _operation(_BINARY, _maximum)
+minimum = operation(_BINARY, build_minimum)
+maximum = operation(_BINARY, build_maximum)
 # if_less(a, b, then, otherwise) and if_number(a, then, otherwise), lane by lane.
-if_less = _operation(LANES(*[LANES] * 4), lambda b, x, y, *ways: b.select(b.fcmp_ordered("<", x, y), *ways))
-if_number = _operation(LANES(*[LANES] * 3), lambda b, x, *ways: b.select(b.fcmp_ordered("ord", x, x), *ways))
+if_less = operation(LANES(*[LANES] * 4), lambda b, x, y, *ways: b.select(b.fcmp_ordered("<", x, y), *ways))
+if_number = operation(LANES(*[LANES] * 3), lambda b, x, *ways: b.select(b.fcmp_ordered("ord", x, x), *ways))
 # A bit for each lane where a <= b.
-at_most = _operation(INT(LANES, LANES), _bits_at_most)
-lowest_bit = _operation(INT(INT), lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
-bit_count = _operation(INT(INT), lambda builder, bits: builder.ctpop(bits))
+at_most = operation(INT(LANES, LANES), _bits_at_most)
+lowest_bit = operation(INT(INT), lambda builder, bits: builder.cttz(bits, cgutils.true_bit))
+bit_count = operation(INT(INT), lambda builder, bits: builder.ctpop(bits))
 sum_of = _halving(lambda builder, a, b: builder.fadd(a, b))
-min_of = _halving(_minimum)
-max_of = _halving(_maximum)
+min_of = _halving(build_minimum)
+max_of = _halving(build_maximum)
 
 
 def _vector_at(context: Any, builder: Any, memory: Any, value: Any, index: Any) -> tuple[Any, Any]:
@@ -166,7 +164,7 @@ def load_some(_: Any, memory: Any, index: Any, count: Any, rest: Any) -> Any:
     return LANES(memory, INT, INT, FLOAT), generate
 
 
-class _VolatileStore(ir.StoreInstr):
+class VolatileStore(ir.StoreInstr):
     """LLVM would turn a stored minimum into a masked store, which is ten times slower on AMD processors."""
 
     def descr(self, lines: list[str]) -> None:
@@ -181,7 +179,7 @@ def store(_: Any, memory: Any, index: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address, _ = _vector_at(context, builder, memory, *arguments[:2])
         values = narrow(builder, arguments[2], name_of(memory.dtype))
-        builder.store(values, address, align=1).__class__ = _VolatileStore
+        builder.store(values, address, align=1).__class__ = VolatileStore
 
     return types.void(memory, INT, LANES), generate
 

@@ -9,7 +9,7 @@ from numba.extending import models, register_model
 from .elements import SINGLE
 from .jit import VECTOR_BYTES
 from .pointers import FLOAT32S, INT, WORDS, call
-from .simd import I32, _maximum, _minimum, _operation, _VolatileStore, broadcast
+from .simd import I32, VolatileStore, broadcast, build_maximum, build_minimum, operation
 
 Singles: TypeAlias = Any
 COUNT = 2 * VECTOR_BYTES // 4
@@ -32,7 +32,7 @@ def _cell(builder: Any, memory: Any, line: Any) -> Any:
 
 
 def _store(builder: Any, memory: Any, line: Any, lanes: Any) -> None:
-    builder.store(lanes, _cell(builder, memory, line), align=4).__class__ = _VolatileStore
+    builder.store(lanes, _cell(builder, memory, line), align=4).__class__ = VolatileStore
 
 
 def _bits_not_above(builder: Any, a: Any, b: Any) -> Any:
@@ -48,21 +48,19 @@ def _if_label(builder: Any, labels: Any, label: Any, then: Any, otherwise: Any) 
 SINGLES = _SinglesType()
 _BINARY = SINGLES(SINGLES, SINGLES)
 # load(memory, line) and store(memory, line, lanes) see memory as lines of COUNT values.
-load = _operation(SINGLES(FLOAT32S, INT), lambda b, *place: b.load(_cell(b, *place), align=4, typ=_VECTOR))
-store = _operation(types.void(FLOAT32S, INT, SINGLES), _store)
-splat = _operation(SINGLES(types.float32), lambda builder, value: broadcast(builder, value, COUNT))
-subtract = _operation(_BINARY, lambda builder, a, b: builder.fsub(a, b))
-add = _operation(_BINARY, lambda builder, a, b: builder.fadd(a, b))
-absolute = _operation(
-    SINGLES(SINGLES), lambda builder, a: call(builder, f"llvm.fabs.v{COUNT}f32", _VECTOR, a)
-)
-multiply_add = _operation(
+load = operation(SINGLES(FLOAT32S, INT), lambda b, *place: b.load(_cell(b, *place), align=4, typ=_VECTOR))
+store = operation(types.void(FLOAT32S, INT, SINGLES), _store)
+splat = operation(SINGLES(types.float32), lambda builder, value: broadcast(builder, value, COUNT))
+subtract = operation(_BINARY, lambda builder, a, b: builder.fsub(a, b))
+add = operation(_BINARY, lambda builder, a, b: builder.fadd(a, b))
+absolute = operation(SINGLES(SINGLES), lambda builder, a: call(builder, f"llvm.fabs.v{COUNT}f32", _VECTOR, a))
+multiply_add = operation(
     SINGLES(*[SINGLES] * 3), lambda b, *terms: call(b, f"llvm.fmuladd.v{COUNT}f32", _VECTOR, *terms)
 )
 # These two give their second argument where either is NaN.
-minimum = _operation(_BINARY, _minimum)
-maximum = _operation(_BINARY, _maximum)
+minimum = operation(_BINARY, build_minimum)
+maximum = operation(_BINARY, build_maximum)
 # A bit for each lane where a <= b, or either is NaN.
-not_above = _operation(INT(SINGLES, SINGLES), _bits_not_above)
+not_above = operation(INT(SINGLES, SINGLES), _bits_not_above)
 # if_label(labels, label, then, otherwise), lane by lane.
-if_label = _operation(SINGLES(WORDS, types.int32, SINGLES, SINGLES), _if_label)
+if_label = operation(SINGLES(WORDS, types.int32, SINGLES, SINGLES), _if_label)

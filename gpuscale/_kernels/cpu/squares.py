@@ -30,6 +30,7 @@ from .simd import (
     root,
     splat,
 )
+from .tile import no_unrolling
 
 QUERIES, BLOCKS = (8, 3) if VECTOR_BYTES == 64 else (5, 1)  # their sums and operands fill the registers
 _float64_error = inlined(float64_error)
@@ -59,6 +60,8 @@ def _tile(subtracts: bool) -> Any:
                         factors = [builder.fsub(value, lanes)] * 2 if subtracts else [value, lanes]
                         added = call(builder, "llvm.fmuladd.v8f64", VECTOR, *factors, builder.load(total))
                         builder.store(added, total)
+                body = builder.block
+            body.terminator.set_metadata("llvm.loop", no_unrolling(builder.module))  # it would spill the sums
             for cell, total in enumerate(sums):
                 builder.store(builder.load(total), vector_at(out, number(cell)), align=8)
 

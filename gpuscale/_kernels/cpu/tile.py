@@ -85,7 +85,7 @@ def _keep_largest(builder: Any, largest: Any, query: Any, rows: Any) -> Any:
     )
 
 
-def _no_unrolling(module: Any) -> Any:
+def no_unrolling(module: Any) -> Any:
     rule = module.add_metadata([ir.MetaDataString(module, "llvm.loop.unroll.disable")])
     loop = ir.MDValue(module, [], name=str(len(module.metadata)))
     loop.operands = (loop, rule)  # LLVM knows a loop's node by its reference to itself
@@ -137,7 +137,7 @@ class _Tile:
                     builder.store(step(builder, builder.load(total), part, vector), total)
             body = builder.block
         # Unrolled, its remainders would cost more than short rows take.
-        body.terminator.set_metadata("llvm.loop", _no_unrolling(builder.module))
+        body.terminator.set_metadata("llvm.loop", no_unrolling(builder.module))
         return list(map(builder.load, sums))
 
     def products(self, panel: Any) -> list[Any]:
