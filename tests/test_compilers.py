@@ -119,6 +119,9 @@ def test_export_make_fx_and_meta():
     first, second = torch.tensor(X[0]), torch.tensor(X[1])
     for recorded in (torch.export.export(Graph(), (first,)).module(), make_fx(Graph())(first)):
         assert_same(recorded(second), Graph()(second))
+    assert_same(torch.jit.trace(Graph(), first)(second), Graph()(second))
+    with pytest.raises(TypeError, match="can be recorded"):
+        make_fx(lambda x: gs.NearestNeighbors().fit(X[0]).kneighbors(x))(first)
     assert gs.pairwise_distances(torch.empty(2, 7, 3, device="meta")).shape == (2, 7, 7)
 
 
@@ -136,7 +139,8 @@ def test_estimators_end_the_graph_and_are_not_entered():
         graphs.append(graph)
         return graph
 
-    assert_array_equal(torch.compile(step, backend=keep)(torch.tensor(X[0])), step(torch.tensor(X[0])))
+    rows = torch.tensor(X[0], requires_grad=True)
+    assert torch.equal(torch.compile(step, backend=keep)(rows), step(rows))
     steps = [node.target for graph in graphs for node in graph.graph.nodes if node.op.startswith("call")]
     assert {each.__name__ for each in steps} == {"add", "mul"}
 

@@ -103,6 +103,11 @@ def test_a_metric_without_a_derivative_raises_when_one_is_asked_for(metric):
             distances.sum().backward()
 
 
+def test_a_sparse_tensor_is_refused_its_gradient():
+    with pytest.raises(TypeError, match="sparse tensor"):
+        gs.knn(leaf(normal(5, 3)).to_sparse(), k=2)[0].sum().backward()
+
+
 def test_a_second_derivative_is_refused_and_never_zero():
     X = leaf(normal(5, 3))
     (first,) = torch.autograd.grad(gs.knn(X, k=2)[0].sum(), X, create_graph=True)

@@ -45,7 +45,9 @@ def record(
     n_jobs: int | None,
 ) -> tuple[Array, ...]:
     """The distances, and for a k the indices. The values are checked when the recording runs."""
-    tensors = Inputs._make(None if each is None else torch.as_tensor(each) for each in inputs)
+    tensors = Inputs._make(
+        each if each is None or is_torch(each) else torch.as_tensor(each) for each in inputs
+    )
     for matrices in tensors[:2]:
         if matrices is not None:
             functions.check_dimensions(matrices)
@@ -66,7 +68,7 @@ def _metric(array: Tensor | None, key: str, name: str, p: float | None) -> Metri
 
 
 def _own(result: Tensor, *inputs: Tensor | None) -> Tensor:
-    """Compilers count on a contiguous result that shares no memory with an input, and starts its own."""
+    """Compilers count on a contiguous result that shares no memory with an input."""
     memory = result.untyped_storage().data_ptr()
     shared = any(each is not None and each.untyped_storage().data_ptr() == memory for each in inputs)
     return result.clone(memory_format=torch.contiguous_format) if shared else result.contiguous()

@@ -160,12 +160,18 @@ def _call(
     n_jobs: int | None,
 ) -> Sequence[Array]:
     asked = inputs.X if inputs.queries is None else inputs.queries
-    if is_torch(asked) and (torch_is_recording() or asked.is_meta):
+    if is_torch(asked) and _is_recorded(asked):
         from . import compiled
 
         if compiled.can_record(inputs, metric):
             return compiled.record(inputs, k, match, metric, p, parameters, n_jobs)
     return _unrecorded(inputs, k, match, metric, p, parameters, n_jobs)
+
+
+def _is_recorded(tensor: Array) -> bool:
+    import torch
+
+    return bool(torch_is_recording() or tensor.is_meta or torch.jit.is_tracing())
 
 
 @eagerly

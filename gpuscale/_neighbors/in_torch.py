@@ -5,13 +5,17 @@ from typing import Any, NoReturn
 
 import torch
 
-from .._arrays.core import Array, is_torch
+from .._arrays.core import Array, is_torch, torch_is_recording
 from .._config import config_context, get_config
 from .._search.clouds import Inputs
 from .operations import Operation, aligned
 
 
 def apply(operation: Operation, inputs: Inputs) -> tuple[Array, ...]:
+    if torch_is_recording() or torch.jit.is_tracing():  # it would take this call's results for constants
+        raise TypeError(
+            "Only knn and pairwise_distances, on dense rows and with a named metric, can be recorded."
+        )
     return _Distances.apply(operation, *aligned(inputs, is_torch))
 
 

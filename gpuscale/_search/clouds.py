@@ -81,13 +81,15 @@ def with_labels_checked(inputs: Inputs) -> Inputs:
     n_rows = inputs.X.shape[-2]
     lengths = (n_rows, n_rows, n_rows if inputs.queries is None else inputs.queries.shape[-2])
     labels = list(inputs[2:])
+    is_batch = any(len(each.shape) > 2 for each in inputs[:2] if each is not None)
     for position, (name, values, length) in enumerate(zip(Inputs._fields[2:], labels, lengths, strict=True)):
-        if values is not None and length != 1 and tuple(values.shape) == (length, 1):
+        if values is None:
+            continue
+        shape = tuple(values.shape)
+        if not is_batch and shape == (length, 1):
             labels[position] = values[:, 0]
-        elif values is not None and tuple(values.shape[-1:]) != (length,):
-            raise ValueError(
-                f"{name} must have {length} entries on its last axis, not shape {tuple(values.shape)}."
-            )
+        elif (shape[-1:] if is_batch else shape) != (length,):
+            raise ValueError(f"{name} must have {length} entries for each matrix, not shape {shape}.")
     return Inputs(inputs.X, inputs.queries, *labels)
 
 

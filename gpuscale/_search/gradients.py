@@ -39,6 +39,8 @@ def gradient(
     the two `own` is. All leading dimensions broadcast.
     """
     require_derivative(metric, own.shape[-1])
+    if storage_of(own).omits_zeros:
+        raise TypeError("Distances have no gradient by a sparse tensor. Make it dense, or detach it.")
     if 0 in weights.shape or 0 in own.shape or (isinstance(metric, Given) and not is_query):
         return namespace(own).zeros_like(own)
     if not isinstance(other, Storage):  # a fitted model's rows come with the metric that suits them

@@ -76,8 +76,8 @@ def _kinds(X: Array, metric: Metric, segments: Segments, k: int, work: Array) ->
     n_rows, n_features = segments.n_rows, X.shape[1]
     if _has_gaps(metric) or k > _LARGEST_K:
         return np.full(len(work), -1)
-    # Each thread holds a segment in float64 and in float32, and its scores and lists for a tile of queries.
-    fits = n_rows * (12 * n_features + 384) * threads.count() <= budget(X)
+    # Each thread holds a segment in float64 and in float32, and a tile of queries with their scores.
+    fits = (n_rows + 48) * (12 * n_features + 384) * threads.count() <= budget(X)
     small = fits & (work <= (_DEVICE_START if on_accelerator(X) else _HOST_START))
     screened = small
     if metric.name in SCREENED:
