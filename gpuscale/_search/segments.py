@@ -5,16 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._arrays.core import Array, cast, device, namespace, on_accelerator
+from .._arrays.core import Array, cast, device, dtype_in, namespace, on_accelerator
 from .._arrays.functions import take_rows
 from .._arrays.memory import budget, join, spans, stack_rows
 from .._arrays.transfer import move
 from .._kernels import dispatch, policy
-from .._kernels.contracts import NOBODY, Eligible
+from .._kernels.contracts import NOBODY
 from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
 from .._kernels.segments import SCREENED, Counts, Segments, Wanted
-from .index import Index
 from .precomputed import Given, GivenIndex
 from .requests import Found, Nearest
 from .sparse import index_over
@@ -105,20 +104,18 @@ def _alone(
     own, k = slice(first_row, first_row + n_rows), min(wanted.k, n_rows - wanted.without_self)
 
     def nothing(count: int, places: int) -> tuple[Array, Array]:
-        shape, dtype = (count, places), {"float32": xp.float32, "float64": xp.float64}[wanted.dtype]
-        where = device(X)
-        return xp.full(shape, xp.inf, dtype=dtype, device=where), xp.full(
-            shape, -1, dtype=xp.int64, device=where
-        )
+        rows = xp.full((count, places), -1, dtype=xp.int64, device=device(X))
+        return xp.full_like(rows, xp.inf, dtype=dtype_in(xp, wanted.dtype)), rows
 
     if k < 1:
         yield nothing(n_queries, wanted.k)
         return
-    index = _index(X[own, :], metric, largest, n_queries)
+    is_given = isinstance(metric, Given)
+    index = GivenIndex(n_rows, X) if is_given else index_over(X[own, :], metric, largest, n_queries)
     eligible = wanted.eligible.for_rows(own) if wanted.eligible else None
     for batch in spans(n_queries, index.batch_sizes(n_queries, k + 1)[1]):
         asked = slice(first_query + batch.start, first_query + batch.stop)
-        allowed: Eligible | None = eligible.for_queries(asked) if eligible else None
+        allowed = eligible.for_queries(asked) if eligible else None
         found = Found(*index.nearest(queries[asked, :], k + wanted.without_self, allowed))
         distances, rows, _ = Nearest(k).without_self(found, batch.start) if wanted.without_self else found
         if eligible:
@@ -133,12 +130,6 @@ def _alone(
         dispatch.charge("nearest_in_segments", X, began)
 
 
-def _index(X: Array, metric: Metric, largest: float, n_queries: int) -> Index:
-    return (
-        GivenIndex(X.shape[0], X) if isinstance(metric, Given) else index_over(X, metric, largest, n_queries)
-    )
-
-
 def distances_in_segments(
     X: Array, queries: Array, metric: Metric, largest: float, segments: Segments, dtype: str
 ) -> Array:
@@ -150,13 +141,10 @@ def distances_in_segments(
         return dispatch.run("distances_in_segments", X, queries, metric, segments, dtype, work=work)
 
     def tables() -> Iterator[list[Array]]:
-        for first_row, first in zip(
-            segments.first_rows.tolist(), segments.first_queries.tolist(), strict=True
-        ):
+        for first_row, _, first_query, _ in np.stack(segments, axis=1).tolist():
             index = index_over(X[first_row : first_row + n_rows, :], metric, largest)
+            asked = queries[first_query : first_query + n_queries, :]
             for band in spans(n_queries, budget(X) // (8 * n_rows)):
-                yield [
-                    index.distances(slice(None), queries[first + band.start : first + band.stop, :], dtype)
-                ]
+                yield [index.distances(slice(None), asked[band, :], dtype)]
 
     return stack_rows(tables(), count * n_queries)[0]

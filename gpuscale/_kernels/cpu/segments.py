@@ -17,7 +17,7 @@ from .distances import distances_in_segments
 from .formulas import measure, measures_singly
 from .jit import inlined, kernel, routine
 from .pointers import FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at
-from .rows import FORMULAS, as_matrix, copy_row, is_readable, open_matrix, prepare, to_block
+from .rows import FORMULAS, INNER_PRODUCT, as_matrix, copy_row, is_readable, open_matrix, prepare, to_block
 from .shortlist import GEOMETRIES, MOST_FEATURES, TOGETHER, UNSCREENED, Shortlist
 from .simd import WIDTH, if_less, load, padded, splat, store
 from .singles import COUNT
@@ -169,6 +169,8 @@ def _answer(job: Record, X: Record, query: Pointer, n_candidates: int, line: int
             for place in range(k):
                 keys[place], held[place] = job.ranked_keys[place], job.ranked_rows[place]
             count, worst = k, keys[k - 1]
+            if worst == 0 and X.formula != INNER_PRODUCT:  # as among the points that pad a cloud
+                break
     _rank(job, count)
     for place in range(count, k):
         job.ranked_keys[place], job.ranked_rows[place] = np.inf, -1
