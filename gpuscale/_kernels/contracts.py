@@ -44,12 +44,13 @@ class Terms(NamedTuple):
 class Affine:
     """Terms on the host, and whatever copies of them the kernels have made."""
 
-    __slots__ = ("copies", "steps", "terms")
+    __slots__ = ("copies", "launches", "steps", "terms")
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         self.steps = tuple(term is not None for term in terms)
         self.copies: dict[Hashable, Any] = {}
+        self.launches: dict[Hashable, Any] = {}  # that a GPU can repeat: see repeats.py
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Affine, (self.terms,)

@@ -34,17 +34,17 @@ def _key(X: Array, axis: int, dtype: str, device: int) -> Hashable:
 def remember(mapping: Affine, X: Array, out: Array, axis: int, repeat: Repeat) -> None:
     """Keeps a launch that mapped all of one CuPy array to another."""
     if X.flags.c_contiguous and out.flags.c_contiguous and not (X.data.ptr | out.data.ptr) % _ALIGNED:
-        if len(mapping.copies.setdefault(Repeat, {})) >= _MOST_KEPT:
-            mapping.copies[Repeat] = {}
-        mapping.copies[Repeat][_key(X, axis, dtype_name(out.dtype), X.data.device_id)] = repeat
+        if len(mapping.launches) >= _MOST_KEPT:
+            mapping.launches.clear()
+        mapping.launches[_key(X, axis, dtype_name(out.dtype), X.data.device_id)] = repeat
 
 
 def _known(mapping: Affine, X: Array, axis: int, dtype: str, device: int, address: int) -> Repeat | None:
-    if Repeat not in mapping.copies or address % _ALIGNED or _config.current().kernels == "portable":
+    if not mapping.launches or address % _ALIGNED or _config.current().kernels == "portable":
         return None
     if sys.modules["cupy"].cuda.runtime.getDevice() != device:
         return None
-    return mapping.copies[Repeat].get(_key(X, axis, dtype, device))
+    return mapping.launches.get(_key(X, axis, dtype, device))
 
 
 def on_cupy(mapping: Affine, X: Array, axis: int, dtype: str) -> Array | None:
