@@ -6,6 +6,7 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 import gpuscale as gs
+from gpuscale._search import grouped
 from tests import oracle
 from tests.test_search import each_family, reference
 
@@ -64,6 +65,19 @@ def test_without_queries_each_row_has_its_own_group(backend, match):
     filters = {"groups": np.arange(600) % 100, "match": match, "mask": np.arange(600) >= 100}
     rows = gs.NearestNeighbors(n_neighbors=4).fit(backend.array(X)).kneighbors(**filters)[1]
     assert_array_equal(backend.host(rows), expected(X, None, 4, **filters))
+
+
+@pytest.mark.backends(keep=lambda backend: backend.name in ("numpy", "numpy-cpu", "torch", "strict"))
+@pytest.mark.parametrize("metric", ["euclidean", "hamming"])
+def test_many_small_groups_are_searched_one_by_one(backend, metric, monkeypatch):
+    monkeypatch.setattr(grouped, "_START", 0)
+    X = oracle.make("ties", 2000, 0, 16)[0]
+    groups = np.random.default_rng(0).permutation(2000) % 100
+    filters = {"groups": groups, "match": "same", "mask": np.arange(2000) % 7 > 0}
+    with gs.record_kernels() as ran:
+        rows = gs.knn(backend.array(X), k=4, metric=metric, **filters)[1]
+    assert_array_equal(backend.host(rows), expected(X, None, 4, metric, **filters))
+    assert "search" not in dict(ran)
 
 
 @pytest.mark.parametrize("kernels", ["portable", "tuned"])

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import NotFittedError
 
 import gpuscale as gs
-from gpuscale._data import segments
+from gpuscale._data import runs
 from tests import oracle
 
 EDGES = [300, 301, 340, 345, 346]
@@ -21,7 +21,7 @@ Y = np.r_[np.arange(300) % 3 * 10, 5, np.arange(45) % 2 * 40]  # new classes, am
 
 @pytest.fixture(autouse=True)
 def short_runs_stay_apart(monkeypatch):
-    monkeypatch.setattr(segments, "_SMALL", 0)
+    monkeypatch.setattr(runs, "_SMALL", 0)
 
 
 def grown(model, *arrays, convert=np.asarray):
@@ -113,9 +113,9 @@ def test_earlier_rows_are_seldom_copied_or_indexed_again():
     model, copied = gs.NearestNeighbors().fit(np.zeros((5000, 2))), 0
     [index] = model._corpus._indexes.values()
     for _ in range(1000):
-        runs = model.add([[1.0, 2.0]])._corpus.rows.runs()
-        copied += runs[-1][1].shape[0]
-        assert len(runs) <= 7
+        held = model.add([[1.0, 2.0]])._corpus.rows.runs()
+        copied += held[-1][1].shape[0]
+        assert len(held) <= 7
     assert copied < 20 * 1000 and index in model._corpus._indexes.values()
 
 

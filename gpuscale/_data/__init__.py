@@ -3,7 +3,7 @@
 from .chunked import all_on_host, on_host
 from .dense import Dense
 from .kinds import read_data, read_matrix, storage_of
-from .segments import appended
+from .runs import appended
 from .storage import Step, Storage
 
 __all__ = [

@@ -16,7 +16,8 @@ from .._estimator import Estimator, Saved, expect
 from .._inputs import wrong_dimensions
 from .._kernels.metrics import KINDS, Metric
 from .._search.corpus import Corpus
-from .._search.precomputed import Given, corpus_of, metric_named
+from .._search.given import Given
+from .._search.precomputed import corpus_of
 from .._search.tasks import Task
 from .._types import Algorithm, MetricChoice
 
@@ -107,7 +108,7 @@ class NeighborsBase(Estimator):
                 stacklevel=4,
             )
         p = extra.pop("p", self.p)
-        return metric_named(self.metric, p).with_parameters(extra)
+        return Metric.named(self.metric, p).with_parameters(extra)
 
     def _read_rows(self, X: Any) -> Storage:
         self._check_parameters()
@@ -144,7 +145,7 @@ class NeighborsBase(Estimator):
         super()._restore_fit(state)
         rows = read_matrix(state["rows"], "load")
         expect(rows, (self.n_samples_fit_, self.n_features_in_), "rows")
-        metric = metric_named(state["metric"], state["p"]).with_parameters(state.get("arrays"))
+        metric = Metric.named(state["metric"], state["p"]).with_parameters(state.get("arrays"))
         self._corpus = corpus_of(rows, metric, copy=False)
 
     def __sklearn_is_fitted__(self) -> bool:

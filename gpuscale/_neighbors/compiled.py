@@ -14,7 +14,6 @@ from .._arrays.core import Array, is_torch
 from .._kernels.metrics import Metric
 from .._search.clouds import Inputs, with_labels_checked
 from .._search.filters import Match
-from .._search.precomputed import metric_named
 from . import functions, in_torch
 from .base import distance_dtype, limit_threads
 from .operations import aligned
@@ -64,7 +63,7 @@ def record(
 
 
 def _metric(array: Tensor | None, key: str, name: str, p: float | None) -> Metric:
-    return metric_named(name, p).with_parameters(None if array is None else {key: array.detach()})
+    return Metric.named(name, p).with_parameters(None if array is None else {key: array.detach()})
 
 
 def _own(result: Tensor, *inputs: Tensor | None) -> Tensor:

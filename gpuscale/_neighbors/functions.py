@@ -15,7 +15,7 @@ from .._kernels.metrics import Metric
 from .._search.clouds import Inputs
 from .._search.filters import Filters, Match
 from .._search.pairwise import all_pairs
-from .._search.precomputed import corpus_of, metric_named
+from .._search.precomputed import corpus_of
 from .._types import Host, Kind, Like, MetricChoice
 from .base import distance_dtype, limit_threads
 from .operations import Operation
@@ -185,7 +185,7 @@ def _unrecorded(
     n_jobs: int | None,
 ) -> Sequence[Array]:
     with limit_threads(n_jobs):
-        chosen, inputs = checked(inputs, metric_named(metric, p).with_parameters(parameters), k, match)
+        chosen, inputs = checked(inputs, Metric.named(metric, p).with_parameters(parameters), k, match)
         return chosen(inputs)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from .._arrays.core import Array
 from .._arrays.memory import HOST, budget
 from .._progress import Progress
+from . import grouped
 from .index import Index
 from .requests import Found, Request, Within
 
@@ -30,7 +31,7 @@ class InMemory:
         return request.batch_sizes(self.index, n_queries)
 
     def answer(self, request: Request, queries: Array) -> Found:
-        return request.ask(self.index, queries)
+        return grouped.answer(self.index, request, queries) or request.ask(self.index, queries)
 
 
 class Search(NamedTuple):

@@ -15,7 +15,7 @@ from .._kernels.metrics import Metric
 from .._kernels.segments import Counts, Segments, Wanted
 from .checks import check_values
 from .filters import Match, read_filter
-from .precomputed import Given
+from .given import Given
 from .segments import distances_in_segments, nearest_in_segments
 
 Shape: TypeAlias = tuple[int, ...]

@@ -20,7 +20,7 @@ from .._data import Storage, storage_of
 from .._kernels.metrics import Metric
 from .checks import check_stored
 from .clouds import cloud_numbers, stacked
-from .precomputed import Given
+from .given import Given
 
 Reader: TypeAlias = Callable[[Array], Array]  # from the numbers of stacked rows, in any shape, to those rows
 

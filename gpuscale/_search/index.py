@@ -46,7 +46,7 @@ class Index:
 
     def __init__(self, X: Array, metric: Metric, largest: float, n_queries: int | None = None) -> None:
         """`n_queries` is all that it will ever be asked, if that is known."""
-        self.X, self.metric, self._largest = X, metric, largest
+        self.X, self.metric, self.largest = X, metric, largest
         self.n_rows, self.n_features = X.shape
         self._may_screen = n_queries is None or n_queries > _FEW_QUERIES
         # A check before `nearest` would cost a wait. The CUDA screen never proves a query that would fail it.
@@ -70,7 +70,7 @@ class Index:
         if family == "portable" and n_queries * self.n_rows * (self.n_features + 8) < _WORTH_SCREENING:
             return None
         if family not in self._screens:
-            self._screens[family] = dispatch.run("screen", self.X, self.metric, self._largest, work=work)
+            self._screens[family] = dispatch.run("screen", self.X, self.metric, self.largest, work=work)
         return self._screens[family]
 
     def check_width(self, queries: Array) -> None:
@@ -122,7 +122,7 @@ class Index:
 
     def _give_up_kernel(self, error: KernelError) -> None:
         dispatch.report_failure(error)
-        self._screens[dispatch.tuned_family(self.X)] = portable_screen(self.X, self.metric, self._largest)
+        self._screens[dispatch.tuned_family(self.X)] = portable_screen(self.X, self.metric, self.largest)
 
     def _escalate(
         self, screen: Screen | None, queries: Array, k: int, eligible: Eligible | None, effort: int

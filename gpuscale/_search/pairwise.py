@@ -10,7 +10,7 @@ from .._kernels import dispatch, policy
 from .._kernels.metrics import Metric
 from .._progress import Progress
 from .checks import check_stored
-from .precomputed import Given
+from .given import Given
 from .sparse import conversion_bytes, in_form_of, index_over
 
 

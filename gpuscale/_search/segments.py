@@ -14,7 +14,7 @@ from .._kernels.contracts import NOBODY
 from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
 from .._kernels.segments import SCREENED, Counts, Segments, Wanted
-from .precomputed import Given, GivenIndex
+from .given import Given, GivenIndex
 from .requests import Found, Nearest
 from .sparse import index_over
 

@@ -106,7 +106,7 @@ class SparseIndex(Index):
             return None
         block = rows.dense()
         return _dense_kind(block, self.metric)(
-            block, self.metric, self._largest, queries.shape[0]
+            block, self.metric, self.largest, queries.shape[0]
         ), queries.dense()
 
     def _nearest_in(
@@ -167,7 +167,7 @@ class MostlyZeroIndex(Index):
     @cached_property
     def _thin(self) -> Index:
         rows = _compressed(self.X)
-        return self._dense if rows is None else SparseIndex(rows, self.metric, self._largest, self._n_queries)
+        return self._dense if rows is None else SparseIndex(rows, self.metric, self.largest, self._n_queries)
 
     def _route(self, queries: Array) -> tuple[Index, Array | Csr]:
         thin = None if self._thin is self._dense else _compressed(queries)

@@ -178,7 +178,7 @@ class WhitenedIndex(Index):
         if not self._may_screen or work < _WORTH_WHITENING:
             return None
         if self._whitened is None:
-            whitener = Whitener(self.X, self.metric, self._largest)
+            whitener = Whitener(self.X, self.metric, self.largest)
             largest = check_values(whitener.rows, whitener.plain, math.inf)
             self._whitened = WhitenedScreen(self, whitener, Index(whitener.rows, whitener.plain, largest))
         self._whitened.prepare(n_queries, filtered)

@@ -35,7 +35,7 @@ def appended(kept: Storage, more: Storage) -> Storage:
     last = _copied(more, runs[0])
     while runs and _should_merge(runs[-1], last):
         last = _merged([runs.pop(), last])
-    return Segments([*runs, last]) if runs else last
+    return Runs([*runs, last]) if runs else last
 
 
 def _copied(more: Storage, like: Storage) -> Storage:
@@ -79,7 +79,7 @@ def _stacked(parts: Sequence[Array], dtype: str) -> Array | Csr:
     )
 
 
-class Segments(Storage):
+class Runs(Storage):
     """The first run may lie on disk. The others are in memory, beside it."""
 
     def __init__(self, runs: Sequence[Storage]) -> None:
@@ -143,7 +143,7 @@ class Segments(Storage):
 
     def reopened(self) -> Kept:
         first, loan = self._first.reopened()
-        return Kept(Segments([first, *(run for _, run in self._runs[1:])]), loan)
+        return Kept(Runs([first, *(run for _, run in self._runs[1:])]), loan)
 
     def to_save(self) -> Array:
         return storage_of(self.held).to_save()
@@ -158,4 +158,4 @@ class Segments(Storage):
         return found
 
     def derive(self, function: Callable[[Array], Array], dtype: str) -> Storage:
-        return Segments([run.derive(function, dtype) for _, run in self._runs])
+        return Runs([run.derive(function, dtype) for _, run in self._runs])
