@@ -43,7 +43,7 @@ def test_the_product_compiles_and_fits(architecture):
     [((128, 8, 2, 128), "waits for every load"), ((128, 8, 3), "leaves the tensor cores short of queries")],
 )
 def test_a_worse_tile_is_seen_to_be_worse(monkeypatch, tile, fault):
-    monkeypatch.setitem(tiles.FULL_ROWS, 90, tiles.ProductTile(*tile))
+    monkeypatch.setitem(tiles.ALONE, 90, tiles.ProductTile(*tile))
     reports = compile_all.compile_for(90, compile_all.products_only)
     assert [each for report in reports for each in report["faults"]] == [fault]
 

@@ -37,6 +37,12 @@ def test_bounds_are_those_of_the_eligible_rows(backend, kind, slack, same):
     check_bounds(backend, kind, "euclidean", *oracle.make("normal", 300, 5, 16, "float32"), 16, slack, same)
 
 
+@pytest.mark.parametrize("n_features", [128, 130])
+def test_the_largest_tile_filters(backend, n_features):
+    data = oracle.make("normal", 400, 257, n_features, "float32")
+    check_bounds(backend, ProductBounder, "euclidean", *data, 32, slack=2e-3, same=False)
+
+
 @pytest.mark.parametrize("data", oracle.KINDS)
 def test_bounds_hold_for_every_pair(backend, data):
     X, queries = oracle.make(data, 24, 12, 16, "float32")

@@ -116,7 +116,9 @@ class ProductBounder:
 
     def bounds(self, queries: Rows, size: int, eligible: Eligible | None = None) -> Bounds:
         Q = queries.values
-        tile = tiles.product_tile(launcher.device_of(Q).architecture, len(Q), padded_width(Q.shape[1]))
+        tile = tiles.product_tile(
+            launcher.device_of(Q).architecture, len(Q), padded_width(Q.shape[1]), bool(eligible)
+        )
         # The fewest features that compile to the same kernels.
         like = min(padded_width(Q.shape[1]), 192) - {16: 0, 4: 4, 1: 1}[launcher.alignment(Q.shape[1])]
         selfcheck.require(

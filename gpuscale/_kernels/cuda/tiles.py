@@ -23,14 +23,15 @@ _SMALL_SHARED = ProductTile(64, 4, 2)  # sm_86, sm_89 and sm_120 have only 99 Ki
 # about 200 for each thread, and fit one.
 PRODUCT = {80: ProductTile(128, 8, 3), 90: ProductTile(128, 8, 3, 128), 100: ProductTile(128, 8, 3)}
 # Three stages of whole rows of 128 features leave room for one program, which then takes twice the queries.
-FULL_ROWS = {90: ProductTile(256, 8, 3)}
+# So do the registers that a filter needs on wider rows.
+ALONE = {90: ProductTile(256, 8, 3)}
 
 
-def product_tile(architecture: int, n_queries: int, width: int) -> ProductTile:
+def product_tile(architecture: int, n_queries: int, width: int, filtered: bool) -> ProductTile:
     if n_queries <= 2 * FEW_QUERIES.queries:
         return FEW_QUERIES
-    if width == 128 and architecture in FULL_ROWS:
-        return FULL_ROWS[architecture]
+    if (width == 128 or (filtered and width > 128)) and architecture in ALONE:
+        return ALONE[architecture]
     return PRODUCT.get(architecture, _SMALL_SHARED)
 
 
