@@ -15,10 +15,10 @@ import math
 import numpy as np
 
 from ..contracts import FEW_ROUNDINGS, NOBODY, float64_error
-from .formulas import is_beyond, measure, measures_singly, to_score
+from .formulas import measure, measures_singly, to_score
 from .jit import inlined, routine
 from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
-from .rows import gather_block, is_directional, open_matrix, prefetch_row, prepare, read_row, to_direction
+from .rows import gather_block, is_directional, open_matrix, prefetch_row, prepare
 from .simd import (
     WIDTH,
     at_most,
@@ -78,6 +78,11 @@ Job = Struct(
     slacks=FLOATS,
     terms=FLOAT32S,
     lane_labels=WORDS,
+    # For `by_row`.
+    n_buckets=INT,  # 0 to work out each query's rows by themselves
+    buckets=WORDS,
+    pairs=WORDS,
+    prepared=FLOATS,  # the queries, if `embedded` has only their projections
     # Scratch.
     active=INTS,
     stack=INTS,
@@ -98,7 +103,7 @@ _BETWEEN_REVIEWS = 128  # rows of a projected search: each review costs k exact 
 def _schedule_review(job: Record, slot: int) -> None:
     due, held = job.capacity - WIDTH, job.n_held[slot]  # `_kth_smallest` writes past the last row
     if job.stretch:
-        due = min(due, held + 4 * job.k + _BETWEEN_REVIEWS)
+        due = min(due, held + 12 * job.k + _BETWEEN_REVIEWS)
     elif job.k and not job.tracked:
         due = min(due, max(job.k, held * 3 // 2 + 1))
     job.review_at[slot] = due
@@ -160,8 +165,7 @@ def _kth_smallest(values: Pointer, count: int, k: int) -> float:
 
 
 @routine
-def _measure_held(job: Record, slot: int, held: Pointer, count: int, furthest: float, out: Pointer) -> None:
-    """A row that is quickly seen to lie beyond `furthest` gets NaN."""
+def _measure_held(job: Record, slot: int, held: Pointer, count: int, out: Pointer) -> None:
     X = open_matrix(job.rows)
     single = measures_singly(X)
     step = 1 if single else WIDTH
@@ -173,12 +177,7 @@ def _measure_held(job: Record, slot: int, held: Pointer, count: int, furthest: f
         for place in range(first + ahead, min(first + ahead + step, count)):
             prefetch_row(X, held[place])
         if single:
-            read_row(X, held[first], job.block)
-            if is_beyond(X, job.query, job.block, furthest):
-                out[first] = np.nan
-                continue
-            if is_directional(X):
-                to_direction(X, job.block)
+            prepare(X, held[first], job.block)
         else:
             gather_block(X, at(held, first), count - first, job.spare, job.block)
         measure(X, job.query, job.block, single, job.spare)
@@ -203,7 +202,7 @@ def _drop_beaten(job: Record, slot: int) -> int:
 @routine
 def _resolve(job: Record, slot: int, up_to: float) -> int:
     """Works out the waiting rows whose upper bound is at most `up_to`. Returns how many still wait."""
-    first, k, known = slot * job.capacity, job.k, job.n_exact[slot]
+    first, known = slot * job.capacity, job.n_exact[slot]
     held, keys, uppers = at(job.held, first), at(job.lowers, first), at(job.uppers, first)
     spare_rows, spare_keys = at(job.spare_rows, job.capacity), at(job.spare_keys, job.capacity)
     end, later = known, 0
@@ -212,14 +211,27 @@ def _resolve(job: Record, slot: int, up_to: float) -> int:
         held[end] = spare_rows[later] = row
         spare_keys[later], uppers[known + later] = lower, upper
         end, later = end + (upper <= up_to), later + (upper > up_to)
+    _measure_held(job, slot, at(held, known), end - known, at(keys, known))
+    return settle(job, slot, end, later)
+
+
+@routine
+def settle(job: Record, slot: int, end: int, later: int) -> int:
+    """Takes in the rows up to `end`, whose distances have replaced their lower bounds.
+
+    So many `later` rows have stepped aside, and come back. Returns how many of those still wait.
+    """
+    first, k, known = slot * job.capacity, job.k, job.n_exact[slot]
+    held, keys, uppers = at(job.held, first), at(job.lowers, first), at(job.uppers, first)
+    spare_rows, spare_keys = at(job.spare_rows, job.capacity), at(job.spare_keys, job.capacity)
     furthest = job.radii[job.numbers[slot]] if k == 0 else keys[k - 1] if known == k else np.inf
-    _measure_held(job, slot, at(held, known), end - known, furthest if k else np.inf, at(keys, known))
+    highest = job.ceilings[slot] if k and not job.stretch else np.inf  # no row above it need be sorted
     job.allowance -= end - known
     X, count = open_matrix(job.rows), known
     for place in range(known, end):
         distance = keys[place]
         held[count], keys[count] = held[place], distance
-        count += distance <= furthest
+        count += (distance <= furthest) & (-_above(-to_score(X, distance)) <= highest)
     if k == 0:
         for place in range(min(count, job.room - job.n_out)):
             job.out_queries[job.n_out + place], job.out_rows[job.n_out + place] = (
@@ -280,7 +292,7 @@ def _count_certain(job: Record, slot: int) -> None:
 
 
 @routine
-def _thin_out(job: Record, slot: int, most: int) -> None:
+def thin_out(job: Record, slot: int, most: int) -> None:
     """Leaves at most `most` rows waiting. The likeliest go first, since they bring the ceiling down."""
     uppers, known = at(job.uppers, slot * job.capacity), job.n_exact[slot]
     if job.stretch:
@@ -302,7 +314,7 @@ def _thin_out(job: Record, slot: int, most: int) -> None:
 
 @routine
 def _review(job: Record, slot: int) -> None:
-    _thin_out(job, slot, (job.capacity - WIDTH - job.k) * 3 // 4)
+    thin_out(job, slot, (job.capacity - WIDTH - job.k) * 3 // 4)
     _schedule_review(job, slot)
 
 
@@ -312,7 +324,8 @@ def finish(job: Record, slot: int) -> None:
     out = job.numbers[slot] * k
     prefetch(job.out_distances, out)
     prefetch(job.out_rows, out)
-    _thin_out(job, slot, 0)
+    if job.n_held[slot] > job.n_exact[slot]:
+        thin_out(job, slot, 0)
     is_guessed = job.span < 1 and not job.stretch and job.ceilings[slot] < np.inf
     if is_guessed and not (job.n_exact[slot] == k and job.uppers[first + k - 1] <= job.ceilings[slot]):
         job.unproven[job.numbers[slot]] = 1

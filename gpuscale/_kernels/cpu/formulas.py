@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..contracts import float64_error
 from ..metrics import LARGEST_SUM, LARGEST_WHOLE_POWER, SMALLEST_SUM
 from . import rows
 from .jit import inlined, routine
@@ -20,7 +19,6 @@ from .simd import (
     load,
     maximum,
     minimum,
-    multiply_add,
     power,
     root,
     sine,
@@ -30,7 +28,6 @@ from .simd import (
 )
 
 _ALL = 2**WIDTH - 1
-_float64_error = inlined(float64_error)
 
 
 def _summed(term: Callable[..., Lanes]) -> Callable[..., Lanes]:
@@ -181,24 +178,6 @@ def measure(X: Record, query: Pointer, block: Pointer, single: bool, out: Pointe
                 splat(0.5), product, _squares(query, block, features, single, X.p, one) * splat(0.5), found
             )
     store(out, 0, found)
-
-
-@routine
-def is_beyond(X: Record, query: Pointer, row: Pointer, furthest: float) -> bool:
-    """Whether a row, as it was read, is surely further from a prepared query than this.
-
-    Only a cosine is worth the test: preparing a row for it takes several passes and a division.
-    """
-    if X.formula != rows.COSINE or furthest == np.inf:
-        return False
-    product = other_product = squared = other_squared = splat(0.0)
-    for offset in range(0, X.padded, WIDTH):  # two sums of each take turns, so that neither waits for itself
-        values = load(row, offset)
-        product, other_product = other_product, multiply_add(values, load(query, offset), product)
-        squared, other_squared = other_squared, multiply_add(values, values, squared)
-    total = sum_of(squared + other_squared)
-    estimate = 1 - sum_of(product + other_product) / math.sqrt(total)
-    return SMALLEST_SUM < total < LARGEST_SUM and estimate - 2 * _float64_error(X.features) > furthest
 
 
 @inlined

@@ -24,11 +24,12 @@ from .tree import Tree
 _MOST_TRACKED = 32  # keeping k bounds sorted takes time in k
 _MOST_SLOTS = 512 // QUERIES * QUERIES
 _CACHED = 2**23  # bytes of a job's slots
-_JOB_WORK = 2e10  # queries x rows x features in one call of the kernel: a fraction of a second
+_JOB_WORK = 4e10  # queries x rows x features in one call of the kernel: a fraction of a second
 _THREAD_WORK = 2e6  # less than this does not pay for waking a thread
 # Rounding errors mostly cancel, and their sum is about 1 / sqrt(2 * features) of its bound. A guess at an
 # upper bound allows this many times 1 / sqrt(features), which is nearly six standard deviations.
 _CAUTION = 4.0
+_LONG_ROW, _MOST_BUCKETS = 192, 2**16  # features from which exact distances go `by_row`, and its buckets
 
 
 @dataclass(eq=False)
@@ -77,13 +78,15 @@ class Plan:
         if stage.projection:
             projected, blurs = stage.projection(self._queries, n_queries)
             self._screened, self._blurs = as_matrix(projected, PLAIN), blurs + stage.blur
-            self._tracked, self._span, self._capacity = 0, 0.5, padded(16 * k + 1024)
+            self._tracked, self._span, self._capacity = 0, 0.5, padded(24 * k + 1024)
         elif (
             stage.allowance is not None
         ):  # wider bounds leave more rows waiting, the more so with many features
             self._capacity = padded(min(32, 5 + n_features // 48) * k + 128 + n_features // 4)
             if k and may_guess:
                 self._span = min(1.0, (1 + _CAUTION / math.sqrt(n_features)) / 2)
+        is_long = n_features >= _LONG_ROW and metric.geometry in ("euclidean", "dot")
+        self._n_buckets = min(n_rows, _MOST_BUCKETS) if is_long and k and n_queries >= 8 * QUERIES else 0
         self._order_queries(n_queries)
         self._share_out(
             n_queries, n_rows, n_rows * (stage.width + 8) * _pair_cost(metric), bool(metric.geometry)
@@ -94,11 +97,12 @@ class Plan:
         # A screen needs many queries to pay for reading a leaf. Without one, a single query can take long.
         fewest, k = 16 * QUERIES if is_screened else 1, self._k
         workers = int(min(threads.count(), 1 + n_queries * (work + 5e3 * k) // _THREAD_WORK))
-        slot_bytes = 8 * self._tracked + 24 * self._capacity + 10 * self._width + 8 * self._depth
+        slot_bytes = 8 * self._tracked + 28 * self._capacity + 10 * self._exact_width + 8 * self._depth
+        cached = _MOST_SLOTS if self._n_buckets else _CACHED // slot_bytes  # sharing rows gains more
         most = int(
             min(
                 _MOST_SLOTS,
-                max(fewest, min(_JOB_WORK // work, _CACHED // slot_bytes)),
+                max(fewest, min(_JOB_WORK // work, cached)),
                 budget(HOST) // (2 * workers * slot_bytes) or 1,
             )
         )
@@ -172,6 +176,10 @@ class Plan:
             group_words=WIDTH * width // 2,
             rounded=groups * WIDTH * width // 2,
             terms=groups * 3 * WIDTH,
+            n_buckets=self._n_buckets,
+            buckets=self._n_buckets,
+            pairs=slots * capacity if self._n_buckets else 0,
+            prepared=slots * self._exact_width if stage.projection else 0,
             active=slots * self._depth,
             stack=6 * self._depth,
             scores=QUERIES * PANEL_ROWS,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._arrays.core import Array
-from ..._arrays.memory import MIB, budget, spans
+from ..._arrays.memory import spans
 from ..metrics import Metric
 from . import threads
 from .jit import INSTRUCTIONS, kernel
@@ -28,6 +28,7 @@ _MOST_DIRECTIONS, _STEP = 384, 32
 _SAMPLE = 2048  # rows to find the directions, and as many others to try them
 _TRIAL_QUERIES, _FIRST_LOOK = 32, 64
 _LEAST_CONCENTRATION = 6  # features for each direction that the rows spread over
+_BLOCK = 512  # rows in one product
 _LIMIT = 1e15  # drawing values in to it lengthens no difference, and keeps the product finite
 _FLOAT32_ROUNDING, _UNDERFLOW = 2.0**-24, 1e-30
 _PRODUCT_RATE = INSTRUCTIONS.vector_bytes / 3  # float32 products in a cycle
@@ -39,21 +40,13 @@ class Space(NamedTuple):
     centre: Array
     scale: float
 
-    def read(self, rows: Packed, chosen: Array, out: Array) -> Array:
-        """Fills `out`, and returns the lengths."""
-        lengths = np.empty(len(chosen))
-
-        def some(span: slice) -> None:
-            spare = np.empty(len(self.centre))
-            _read(rows.address, chosen[span], self.centre, self.scale, spare, out[span], lengths[span])
-
-        threads.each(some, spans(len(chosen), 2**18 // len(self.centre)))
-        return lengths
-
-    def sample(self, rows: Packed, chosen: Array) -> Array:
-        out = np.empty((len(chosen), len(self.centre)), np.float32)
-        self.read(rows, chosen, out)
-        return out
+    def read(self, rows: Packed, chosen: Array) -> tuple[Array, Array]:
+        """Some of the rows, and their lengths."""
+        out, lengths = np.empty((len(chosen), len(self.centre)), np.float32), np.empty(len(chosen))
+        _read(
+            rows.address, np.array(chosen), self.centre, self.scale, np.empty(len(self.centre)), out, lengths
+        )
+        return out, lengths
 
 
 @kernel
@@ -88,18 +81,19 @@ class Projection:
     def __call__(self, rows: Packed, count: int) -> tuple[Array, Array]:
         """The projected rows, and the blur of each."""
         projected, lengths = np.empty((count, self.width), np.float32), np.empty(count)
-        step = max(1, min(budget(projected) // 4, 8 * MIB) // (4 * len(self._directions)))
-        block = np.empty((min(step, count), len(self._directions)), np.float32)
-        for span in spans(count, step):
-            part = block[: span.stop - span.start]
-            lengths[span] = self._space.read(rows, np.arange(span.start, span.stop), part)
-            np.matmul(part, self._directions, out=projected[span])
+
+        def project(span: slice) -> None:
+            block, lengths[span] = self._space.read(rows, np.arange(span.start, span.stop))
+            np.matmul(block, self._directions, out=projected[span])
+
+        with threads.serial_blas():
+            threads.each(project, spans(count, _BLOCK))
         return projected, lengths * self._blur + _UNDERFLOW
 
 
 def exact_cycles(n_features: int) -> float:
-    """The cost of one exact distance, to a row that is not in the cache."""
-    return 0.8 * n_features + 150
+    """The cost of one exact distance, where queries share the fetching of rows."""
+    return 0.5 * n_features + 150
 
 
 def screen_cycles(n_rows: int, n_features: int) -> float:
@@ -140,6 +134,7 @@ def _space_of(sample: Array) -> Space | None:
     return Space(np.pad(centre, (0, -len(centre) % WIDTH)), 2.0 ** -round(math.log2(typical)))
 
 
+@threads.serial_blas()
 def try_out(X: Array, metric: Metric, queries: Array, reach: Callable[[Array], Array]) -> Trial | None:
     """The best projection for queries like these, if one saves enough.
 
@@ -153,9 +148,9 @@ def try_out(X: Array, metric: Metric, queries: Array, reach: Callable[[Array], A
     rows, queries = as_matrix(X, metric), queries[:: -(-len(queries) // _TRIAL_QUERIES)]
     reaches = reach(queries)
     most = min(_MOST_DIRECTIONS, n_features // 3) // _STEP * _STEP
-    directions = _leading_directions(space.sample(rows, picks[::2].copy()), most)
-    others = (space.sample(rows, picks[1::2].copy()) @ directions).astype(np.float64)
-    points = (space.sample(as_matrix(queries, metric), np.arange(len(queries))) @ directions).astype(
+    directions = _leading_directions(space.read(rows, picks[::2])[0], most)
+    others = (space.read(rows, picks[1::2])[0] @ directions).astype(np.float64)
+    points = (space.read(as_matrix(queries, metric), np.arange(len(queries)))[0] @ directions).astype(
         np.float64
     )
 

@@ -174,7 +174,7 @@ def _subtract(X: Record, values: Pointer, amount: float) -> None:
 
 
 @routine
-def to_direction(X: Record, values: Pointer) -> None:
+def _to_direction(X: Record, values: Pointer) -> None:
     if X.formula == CORRELATION:
         _subtract(X, values, values[0])
         _subtract(X, values, _ordered_sum(values, X.padded, False) / X.features)
@@ -195,7 +195,7 @@ def prepare(X: Record, row: int, out: Pointer) -> None:
     """As `Metric.prepare`, bit for bit."""
     read_row(X, row, out)
     if is_directional(X):
-        to_direction(X, out)
+        _to_direction(X, out)
 
 
 @routine

@@ -44,7 +44,7 @@ def _readable(queries: Array) -> Array:
 
 def _coarse_allowance(n_rows: int, n_features: int) -> int:
     """The exact distances for each query that 8 bits pay for, against 16. It is 0 if they gain too little."""
-    allowance = int(n_rows * n_features / INSTRUCTIONS.byte_rate / projection.exact_cycles(n_features))
+    allowance = int(1.5 * n_rows * n_features / INSTRUCTIONS.byte_rate / projection.exact_cycles(n_features))
     return allowance if allowance >= 24 and n_features in _COARSE_FEATURES else 0
 
 

@@ -144,7 +144,7 @@ def _screen() -> Answers:
         labels = np.arange(n_rows, dtype=np.int32) % 2
         found = built.nearest(queries, k, 0, Eligible(labels, np.zeros(len(queries), np.int32), same=False))
         yield _close(found.rows, order[order % 2 == 1].reshape(len(queries), -1)[:, :k])
-    points = projection.Space(np.ones(padded(n_features)), 0.5).sample(as_matrix(X, metric), np.arange(9))
+    points = projection.Space(np.ones(padded(n_features)), 0.5).read(as_matrix(X, metric), np.arange(9))[0]
     yield _close(points[:, :n_features], ((X[:9] - np.float64(1)) / 2).astype(np.float32))
 
 

@@ -2,9 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TypeVar
 
@@ -23,8 +24,31 @@ def _pool() -> ThreadPoolExecutor:
 
 
 @cache
-def _openmp_runtimes() -> list[LibController]:
-    return ThreadpoolController().select(user_api="openmp").lib_controllers
+def _libraries(kind: str) -> list[LibController]:
+    return ThreadpoolController().select(user_api=kind).lib_controllers
+
+
+_blas_users: list[None] = []
+_blas_threads: list[int] = []  # as they were before the first of those
+_blas_lock = threading.Lock()
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keeps BLAS to the calling thread. Its own would go on spinning on cores that a kernel needs."""
+    with _blas_lock:
+        if not _blas_users:
+            _blas_threads[:] = [each.get_num_threads() for each in _libraries("blas")]
+            for each in _libraries("blas"):
+                each.set_num_threads(1)
+        _blas_users.append(None)
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users.pop()
+            for each, before in zip(_libraries("blas"), () if _blas_users else _blas_threads, strict=False):
+                each.set_num_threads(before)
 
 
 @cache
@@ -37,6 +61,9 @@ def _cores() -> int:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
     os.register_at_fork(after_in_child=_cores.cache_clear)
+    os.register_at_fork(
+        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
+    )
 
 
 def count() -> int:
@@ -47,7 +74,9 @@ def count() -> int:
     if loading and loading.get_worker_info():
         return 1
     # `threadpool_limits` lowers the limit of every OpenMP runtime, and scikit-learn has loaded one.
-    return min(_cores(), max((runtime.get_num_threads() for runtime in _openmp_runtimes()), default=_cores()))
+    return min(
+        _cores(), max((runtime.get_num_threads() for runtime in _libraries("openmp")), default=_cores())
+    )
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

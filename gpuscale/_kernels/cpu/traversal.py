@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._arrays.core import Array
 from . import tile
+from .by_row import measure_waiting
 from .candidates import finish, offer, open_job, reset
 from .filtering import UNFILTERED, allows, may_allow, open_labels
 from .formulas import measure
@@ -234,6 +235,8 @@ def search(address: int) -> int:
     for slot in range(job.n_slots):
         job.active[slot] = slot
     _descend(job, index, 0, job.n_slots, job.k > 0)
+    if job.n_buckets and job.allowance >= 0:
+        measure_waiting(job, index.stop[0])
     if job.allowance < 0:
         return -1
     for slot in range(job.n_slots):
