@@ -7,9 +7,10 @@ want the same rows, so all the waiting pairs are sorted by row, and each row is 
 from .candidates import settle, thin_out
 from .formulas import measure
 from .jit import inlined, routine
-from .pointers import Pointer, Record, at, prefetch
-from .rows import open_matrix, prefetch_row, prepare
+from .pointers import Record, at, prefetch
+from .rows import is_directional, open_matrix, prefetch_row, prepare
 
+_REREAD_FEATURES = 1024
 _AHEAD = 6  # pairs between asking for a row and reading it
 
 
@@ -43,9 +44,11 @@ def measure_waiting(job: Record, n_rows: int) -> None:
     if total > job.allowance:
         job.allowance = -1
         return
-    queries: Pointer = job.prepared if job.stretch else job.embedded
-    for slot in range(job.n_slots if job.stretch else 0):
-        prepare(open_matrix(job.queries), job.numbers[slot], at(queries, slot * X.padded))
+    Q, queries = open_matrix(job.queries), job.prepared if job.stretch else job.embedded
+    # Narrow values take less of the cache as they were given, and are quickly widened again.
+    rereads = Q.column_stride <= 4 and X.features >= _REREAD_FEATURES and not is_directional(Q)
+    for slot in range(job.n_slots if job.stretch and not rereads else 0):
+        prepare(Q, job.numbers[slot], at(queries, slot * X.padded))
     coming = -1
     for pair in range(total):
         prefetch(job.held, job.pairs[min(pair + 3 * _AHEAD, total - 1)])
@@ -56,7 +59,10 @@ def measure_waiting(job: Record, n_rows: int) -> None:
         if job.held[place] != row:
             row = job.held[place]
             prepare(X, row, job.block)
-        measure(X, at(queries, place // job.capacity * X.padded), job.block, True, job.spare)
+        slot = place // job.capacity
+        if rereads:
+            prepare(Q, job.numbers[slot], job.query)
+        measure(X, job.query if rereads else at(queries, slot * X.padded), job.block, True, job.spare)
         job.lowers[place] = job.spare[0]
     for slot in range(job.n_slots):
         settle(job, slot, job.n_held[slot], 0)

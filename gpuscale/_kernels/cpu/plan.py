@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -98,10 +98,10 @@ class Plan:
         fewest, k = 16 * QUERIES if is_screened else 1, self._k
         workers = int(min(threads.count(), 1 + n_queries * (work + 5e3 * k) // _THREAD_WORK))
         slot_bytes = 8 * self._tracked + 28 * self._capacity + 10 * self._exact_width + 8 * self._depth
-        cached = _MOST_SLOTS if self._n_buckets else _CACHED // slot_bytes  # sharing rows gains more
+        cached = math.inf if self._n_buckets else _CACHED // slot_bytes  # sharing rows gains more
         most = int(
             min(
-                _MOST_SLOTS,
+                _MOST_SLOTS * (2 if self._stage.projection else 1),
                 max(fewest, min(_JOB_WORK // work, cached)),
                 budget(HOST) // (2 * workers * slot_bytes) or 1,
             )
@@ -115,6 +115,7 @@ class Plan:
         self.workers = workers
         self.chunks = spans(n_queries, size + -size % QUERIES if size > QUERIES else size)
         self.parts = list(pairwise(n_rows * part // n_parts for part in range(n_parts + 1)))
+        self.jobs = list(product(self.chunks, range(n_parts)))
 
     def _order_queries(self, count: int) -> None:
         grown, homes = self._stage.tree, np.empty(count, np.int64)

@@ -26,7 +26,7 @@ PLAIN = Metric.named("euclidean")  # between projected rows
 FEWEST_FEATURES, FEWEST_ROWS = 192, 8192
 _MOST_DIRECTIONS, _STEP = 384, 32
 _SAMPLE = 2048  # rows to find the directions, and as many others to try them
-_TRIAL_QUERIES, _FIRST_LOOK = 32, 64
+_TRIAL_QUERIES, _FIRST_LOOK = 64, 64
 _LEAST_CONCENTRATION = 6  # features for each direction that the rows spread over
 _BLOCK = 512  # rows in one product
 _LIMIT = 1e15  # drawing values in to it lengthens no difference, and keeps the product finite
@@ -163,7 +163,7 @@ def try_out(X: Array, metric: Metric, queries: Array, reach: Callable[[Array], A
             screen_cycles(n_rows, width) + passing * exact_cycles(n_features) + _cycles(n_features, width)
         )
     plain, width = screen_cycles(n_rows, n_features), min(costs, key=costs.__getitem__, default=0)
-    if not width or costs[width] > 0.7 * plain:
+    if not width or costs[width] > 0.8 * plain:
         return None
     return Trial(
         Projection(space, directions[:, :width]), n_rows * _cycles(n_features, width) / (plain - costs[width])

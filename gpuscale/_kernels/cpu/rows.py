@@ -150,7 +150,7 @@ def read_column(X: Record, column: int, rows: Pointer, count: int, out: Pointer)
 
 @inlined
 def prefetch_row(X: Record, row: int) -> None:
-    offset, end = 0, min(X.features * X.column_stride, 2048)
+    offset, end = 0, min(X.features * X.column_stride, 4096)
     while offset < end:
         prefetch(X.address, row * X.row_stride + offset)
         offset += 64

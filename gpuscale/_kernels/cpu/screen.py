@@ -4,8 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from itertools import product
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,11 +23,12 @@ from .tile import HAS_BYTE_PRODUCT
 from .traversal import search
 
 Result = TypeVar("Result")
+Caught: TypeAlias = tuple[Array, Triples | None]
 
 # Few features let boxes exclude most leaves, so leaves are small. With many, a leaf only has to outweigh
 # rounding each query for it.
 _LEAF_SIZES = {6: 256, 12: 512, 24: 2048, 96: 4096}
-_LARGEST_LEAF, _PROJECTED_LEAF = 16384, 2048
+_LARGEST_LEAF, _PROJECTED_LEAF = 16384, 1024
 # With fewer features, boxes do more than narrower integers. With more, sums of bytes overflow.
 _COARSE_FEATURES = range(13, 2**17)
 _FIRST_ROOM = 2**17  # pairs that a job can store while nothing is known of the density
@@ -121,8 +121,9 @@ class CpuScreen:
         grown = tree.grow(rows, n_rows, mapping.width, _PROJECTED_LEAF)
         grown.uniform[:] = 0
         index = panels.pack(rows, grown, mapping.width, projection.PLAIN, coarse=True)
-        saved = projection.screen_cycles(n_rows, n_features - mapping.width)
-        allowance = math.ceil(saved / projection.exact_cycles(n_features))
+        allowance = math.ceil(
+            projection.screen_cycles(n_rows, n_features) / projection.exact_cycles(n_features)
+        )
         self._projected = Stage(grown, index, mapping.width, allowance, mapping, float(blurs.max()))
 
     def _stages(self, k: int) -> Iterator[Stage]:
@@ -135,22 +136,16 @@ class CpuScreen:
         projected = 2 * self.X.shape[1] if self._may_project or self._projected else 0
         return max(1, budget(self.X) // (64 * k + 128 + projected))
 
-    def _run(
-        self, queries: Array, k: int, work: Callable[[Plan, slice, int], Result | None],
-        eligible: Eligible | None = None, may_guess: bool = False,
-    ) -> tuple[Plan, list[Result]]:  # fmt: skip
-        """work(plan, chunk, part) for every chunk and part. It gives None if it ran out of allowance."""
-        for stage in self._stages(k):
-            plan = Plan(self._rows, self.metric, stage, queries, k, eligible, may_guess)
-            found = _every_job(plan, work)
-            self._setbacks.record(stage, k, failed=found is None)
-            if found is not None:
-                break
-        assert found is not None
-        return plan, found
-
     def nearest(self, queries: Array, k: int, effort: int, eligible: Eligible | None = None) -> Attempt:
         """The answer is always proven. Only an effort of 0 starts from guessed upper bounds."""
+        queries = _readable(queries)
+        self._consider_projecting(queries, k)
+        return Attempt(*self._answer(self._stages(k), queries, k, eligible, may_guess=effort == 0), None)
+
+    def _answer(
+        self, stages: Iterator[Stage], queries: Array, k: int, eligible: Eligible | None, may_guess: bool
+    ) -> tuple[Array, Array]:
+        """By the next stage. Jobs that run out of allowance go on to the stages after it."""
 
         def new_answer() -> tuple[Array, Array]:
             return np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
@@ -160,24 +155,42 @@ class CpuScreen:
             job = plan.job(chunk, part, *answer)
             return answer if search(job.address) >= 0 else None
 
-        queries = _readable(queries)
-        self._consider_projecting(queries, k)
-        whole = new_answer()
-        distances, rows = whole
-        plan, found = self._run(queries, k, work, eligible, may_guess=effort == 0)
-        if len(plan.parts) > 1:
-            distances, rows = map(np.hstack, zip(*found, strict=True))
+        def again(chosen: Array, stages: Iterator[Stage], may_guess: bool) -> None:
+            labels = eligible.for_queries(chosen) if eligible else None
+            distances[chosen], rows[chosen] = self._answer(stages, queries[chosen], k, labels, may_guess)
+
+        stage, whole = next(stages), new_answer()
+        plan = Plan(self._rows, self.metric, stage, queries, k, eligible, may_guess)
+        found, (distances, rows) = _every_job(plan, work), whole
+        failed = [
+            plan.numbers[chunk] for (chunk, _), each in zip(plan.jobs, found, strict=True) if each is None
+        ]
+        self._setbacks.record(stage, k, failed=2 * len(failed) >= len(found))
+        if failed:
+            left = np.unique(np.concat(failed))
+            plan.unproven[left] = 0
+            again(left, stages, may_guess)
+        elif len(plan.parts) > 1:
+            distances, rows = map(np.hstack, zip(*filter(None, found), strict=True))
             distances, rows = rank(distances, rows, k)
-        if len(again := np.flatnonzero(plan.unproven)):
-            eligible = eligible.for_queries(again) if eligible else None
-            distances[again], rows[again], _ = self.nearest(queries[again], k, effort + 1, eligible)
-        return Attempt(distances, rows, None)
+        if plan.unproven.any():
+            again(np.flatnonzero(plan.unproven), self._stages(k), may_guess=False)
+        return distances, rows
+
+    def _count_within(self, queries: Array, radii: Array, room: Room) -> tuple[Plan, list[Caught]]:
+        for stage in self._stages(0):
+            plan = Plan(self._rows, self.metric, stage, queries, 0, None, may_guess=False)
+            found = list(filter(None, _every_job(plan, partial(_catch, radii, room))))
+            self._setbacks.record(stage, 0, failed=len(found) < len(plan.jobs))
+            if len(found) == len(plan.jobs):
+                break
+        return plan, found
 
     def within(self, queries: Array, radius: Radius, by_distance: bool, room: Room = ANY_ROOM) -> Pairs:
         radii = radii_of(queries, queries.shape[0], radius)
-        plan, found = self._run(_readable(queries), 0, partial(_catch, radii, room))
+        plan, found = self._count_within(_readable(queries), radii, room)
         counts = np.zeros(len(queries), np.int64)
-        for (chunk, _), (some, _) in zip(product(plan.chunks, plan.parts), found, strict=True):
+        for (chunk, _), (some, _) in zip(plan.jobs, found, strict=True):
             counts[plan.numbers[chunk]] += some
         caught = [triples for _, triples in found if triples is not None]
         if len(caught) < len(found):
@@ -203,23 +216,19 @@ class CpuScreen:
         return Pairs(counts, rows, distances)
 
 
-def _every_job(plan: Plan, work: Callable[[Plan, slice, int], Result | None]) -> list[Result] | None:
-    """None as soon as one job gives None."""
-    failed: list[bool] = []
+def _every_job(plan: Plan, work: Callable[[Plan, slice, int], Result | None]) -> list[Result | None]:
+    """None for a job that ran out of allowance, and for those that are left once most have."""
+    balance: list[int] = []
 
-    def attempt(item: tuple[slice, int]) -> Result | None:
-        found = None if failed else work(plan, *item)
-        if found is None:
-            failed.append(True)
+    def attempt(job: tuple[slice, int]) -> Result | None:
+        found = None if sum(balance) < -1 else work(plan, *job)
+        balance.append(-1 if found is None else 1)
         return found
 
-    found = threads.each(attempt, list(product(plan.chunks, range(len(plan.parts)))))
-    return None if failed else [each for each in found if each is not None]
+    return threads.each(attempt, plan.jobs)
 
 
-def _catch(
-    radii: Array, room: Room, plan: Plan, chunk: slice, part: int
-) -> tuple[Array, Triples | None] | None:
+def _catch(radii: Array, room: Room, plan: Plan, chunk: slice, part: int) -> Caught | None:
     """One job's count for each slot, and its pairs unless the batch has outgrown its room.
 
     A job that overflows its buffers goes on counting, and then runs again with buffers of the right size.

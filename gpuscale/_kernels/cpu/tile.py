@@ -22,6 +22,7 @@ PANEL_ROWS = _LANES * _VECTORS
 QUERIES = INSTRUCTIONS.queries
 HAS_BYTE_PRODUCT = INSTRUCTIONS.byte_product is not None
 HAS_NARROW_SUMS = INSTRUCTIONS.widening is not None
+_KEEPS_SCORES = QUERIES == 8  # with only 16 registers, scores go to memory as soon as they are made
 CHUNK = 64 if HAS_NARROW_SUMS else 2**17  # 8-bit features whose products fit one sum
 ARGUMENTS = (
     WORDS,
@@ -189,13 +190,16 @@ class _Tile:
         with cgutils.for_range(builder, self.last, start=self.first) as panel:
             sums = integer_sums(self, panel.index)
             self.forget()
-            any_under = _FLAGS(0)
-            for i in range(self.height):  # scores go to memory at once: there is no register to keep them in
-                pair = [self.score(panel.index, i, j, sums[i * _VECTORS + j]) for j in range(_VECTORS)]
-                lower = builder.select(builder.fcmp_ordered("<", *pair), *pair)
+            any_under, scores = _FLAGS(0), []
+            for i in range(self.height):
+                scores += [self.score(panel.index, i, j, sums[i * _VECTORS + j]) for j in range(_VECTORS)]
+                lower = builder.select(builder.fcmp_ordered("<", *scores[-2:]), *scores[-2:])
                 any_under = builder.or_(any_under, builder.fcmp_ordered("<=", lower, self.term(i, 2)))
-                self.forget()
+                if not _KEEPS_SCORES:
+                    self.write(scores[-2:], i * _VECTORS)
+                    self.forget()
             with builder.if_then(builder.icmp_unsigned("!=", self.bits(any_under), _I64(0)), likely=False):
+                self.write(scores if _KEEPS_SCORES else [], 0)
                 any_left = builder.icmp_unsigned("!=", self.report(panel.index), _I64(0))
                 with builder.if_then(any_left):
                     builder.store(panel.index, stopped_at)
@@ -207,11 +211,13 @@ class _Tile:
     def score(self, panel: Any, i: int, j: int, total: Any) -> Any:
         inner = self.multiply_add(self.builder.sitofp(total, _SCORES), self.term(i, 0), self.term(i, 1))
         place = self.times(panel, PANEL_ROWS, _LANES * j)
-        score = self.multiply_add(
+        return self.multiply_add(
             inner, self.read(self.steps, place, _SCORES), self.read(self.biases, place, _SCORES)
         )
-        self.builder.store(score, self.address(self.scores, (i * _VECTORS + j) * _LANES, _SCORES))
-        return score
+
+    def write(self, scores: list[Any], first_cell: int) -> None:
+        for cell, score in enumerate(scores, first_cell):
+            self.builder.store(score, self.address(self.scores, cell * _LANES, _SCORES))
 
     def multiply_add(self, *operands: Any) -> Any:
         return call(self.builder, f"llvm.fmuladd.v{_LANES}f32", _SCORES, *operands)

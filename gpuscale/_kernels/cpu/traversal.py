@@ -10,7 +10,7 @@ from .filtering import UNFILTERED, allows, may_allow, open_labels
 from .formulas import measure
 from .jit import inlined, kernel, routine
 from .leaves import BOXES_ONLY, DOT, SUM_OF_SIZES, box_floor, open_index
-from .pointers import Pointer, Record, at
+from .pointers import Pointer, Record, at, prefetch
 from .rounding import FLOAT32_ERROR, round_queries, unit_of
 from .rows import (
     INNER_PRODUCT,
@@ -30,6 +30,7 @@ from .tile import CHUNK, PANEL_ROWS, QUERIES
 _NO_HOME = -1  # for a query from which every row is equally far
 _TERMS = 3 * WIDTH
 _PANEL_BITS = PANEL_ROWS.bit_length() - 1
+_HIT_WORDS = -(-QUERIES * PANEL_ROWS // 64)
 _CACHED_BYTES = 2**17  # of panels, which stay in the second-level cache while every query passes over them
 
 
@@ -96,8 +97,12 @@ def _screen_panels(
     labels = at(open_labels(job.labels).in_order, index.start[leaf] - origin)  # lined up with the panels
     panel = _scan(job, index, labels, height, group, top, first, last)
     while panel < last:
-        for word in range((height * PANEL_ROWS + 63) >> 6):
-            hits = job.hits[word]
+        words = 0
+        for word in range(_HIT_WORDS):  # a branch for each word would seldom be predicted
+            words |= ((job.hits[word] != 0) & (64 * word < height * PANEL_ROWS)) << word
+        while words:
+            word = lowest_bit(words)
+            hits, words = job.hits[word], words & (words - 1)
             while hits:
                 cell = 64 * word + lowest_bit(hits)
                 hits &= hits - 1
@@ -120,6 +125,10 @@ def _screen_leaf(job: Record, index: Record, leaf: int, n_rows: int, active: Poi
     end = origin + (n_rows + PANEL_ROWS - 1) // PANEL_ROWS
     stride = max(1, _CACHED_BYTES // (4 * PANEL_ROWS * (index.n_words + 2)))
     for first in range(origin, end, stride):
+        for place in range(
+            (first - origin) * PANEL_ROWS, min(n_rows, (first + stride - origin) * PANEL_ROWS), WIDTH
+        ):
+            prefetch(index.order, index.start[leaf] + place)  # a hit should not wait for its row's number
         for group in range((count + QUERIES - 1) // QUERIES):
             slots, members = at(active, group * QUERIES), min(QUERIES, count - group * QUERIES)
             if job.allowance < 0:
