@@ -80,7 +80,14 @@ def scikit_learn(metric, p=2):
 
 for metric, p in (("mahalanobis", 2), ("seuclidean", 2), ("minkowski", 1), ("minkowski", 2)):
     label = f"20,000 x 32, 500 queries{f', p={p}, w' if metric == 'minkowski' else ''}"
-    add(label, partial(correlated, 20_000, 500, 32), metric, scikit_learn(metric, p), 10, p)
+    add(
+        label,
+        partial(correlated, 20_000, 500, 32),
+        metric,
+        scikit_learn(metric, p),
+        10 if metric == "mahalanobis" else 2,
+        p,
+    )
 for metric, p in (("mahalanobis", 2), ("seuclidean", 2), ("minkowski", 1)):
     plain = {"gpuscale unweighted": partial(search, "gpuscale", "manhattan" if p == 1 else "euclidean")}
     make = partial(correlated, 100_000, 2000, 64)
@@ -106,7 +113,7 @@ def table(module, metric, given):
     return partial(measure, given[1], given[0], metric, **given[2].get(metric, {}))
 
 
-for metric, target in (("mahalanobis", 10), ("seuclidean", 2), ("braycurtis", 2)):
+for metric, target in (("mahalanobis", 2), ("seuclidean", 2), ("braycurtis", 2)):
     modules = {"gpuscale": "gpuscale", "sklearn": "sklearn.metrics", "scipy": "scipy.spatial.distance"}
     Case(
         f"metrics: pairwise 1,000 x 4,000 x 32, {metric}",

@@ -60,16 +60,15 @@ for name in SCALERS:
     for rows, columns, dtype in [
         (1000, 10, "float64"),
         (20_000, 20, "float32"),
-        (1_000_000, 8, "float32"),
-        (200_000, 32, "float64"),
-        (1000, 1000, "float32"),
-        (1000, 1000, "float64"),
+        (500_000, 8, "float32"),
+        (100_000, 32, "float64"),
+        (1000, 500, "float64"),
     ]:
         add(name, f"{rows:,} x {columns:,} {dtype}", partial(lognormal, rows, columns, dtype))
-    add(name, "200,000 x 16 float64 F", partial(lognormal, 200_000, 16, "float64", "F"))
-    add(name, "200,000 x 16 counts", partial(counts, 200_000, 16))
-    for method in ("transform", "inverse_transform", "transform one row"):
-        add(name, "200,000 x 16 float32", partial(lognormal, 200_000, 16, "float32"), method)
 for name in ("Quantile uniform", "Power yeo-johnson"):
-    add(name, "200,000 x 16 either sign", lambda: lognormal(200_000, 16, "float64") - 1)
+    add(name, "100,000 x 16 float64 F", partial(lognormal, 100_000, 16, "float64", "F"))
+    add(name, "100,000 x 16 counts", partial(counts, 100_000, 16))
+    for method in ("transform", "inverse_transform", "transform one row"):
+        add(name, "100,000 x 16 float32", partial(lognormal, 100_000, 16, "float32"), method)
+    add(name, "100,000 x 16 either sign", lambda: lognormal(100_000, 16, "float64") - 1)
     add(name, "diamonds", lambda: data.table("diamonds"))

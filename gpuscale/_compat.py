@@ -19,9 +19,22 @@ Sklearn: TypeAlias = Any  # an estimator whose class is known only when the prog
 OUTPUT_CHOICE = "_sklearn_output_config"  # the attribute that `set_output` writes
 
 
+_PLAIN, _MOST_REMEMBERED = {type(None), bool, int, float, str}, 1000
+_passed: set[tuple[object, ...]] = set()
+
+
 def validate_parameters(model: BaseEstimator) -> None:
-    """Checks them against the model's `_parameter_constraints`."""
-    model._validate_params()
+    """Checks them against the model's `_parameter_constraints`.
+
+    That takes as long as a small fit, so plain values that have passed are remembered.
+    """
+    values = [getattr(model, name) for name in model._get_param_names()]
+    kinds = tuple(map(type, values))
+    key = (type(model), *kinds, *values) if _PLAIN.issuperset(kinds) else None
+    if key not in _passed:
+        model._validate_params()
+        if key is not None and len(_passed) < _MOST_REMEMBERED:
+            _passed.add(key)
 
 
 def fitted_rows(model: SklearnNeighbors) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from ctypes import c_size_t
 from itertools import product
 
 import numpy as np
@@ -83,11 +84,16 @@ def along(axis: int, ndim: int, span: slice) -> tuple[slice, ...]:
     return tuple(span if each == axis else slice(None) for each in range(ndim))
 
 
+def address_of(x: Array) -> int:
+    """`x.ctypes.data`, in a tenth of the time. In NumPy's C interface, it follows the object's header."""
+    return c_size_t.from_address(id(x) + object.__basicsize__).value
+
+
 def aligned_empty(shape: Sequence[int], dtype: str) -> Array:
     """As numpy.empty, but starting on a cache line, so that JAX can adopt it without a copy."""
     count, each = math.prod(shape), itemsize(dtype)
     raw = np.empty(count + 64 // each, numpy_dtype(dtype))
-    return raw[-raw.ctypes.data % 64 // each :][:count].reshape(shape)
+    return raw[-address_of(raw) % 64 // each :][:count].reshape(shape)
 
 
 def empty_like_host(x: Array, dtype: str) -> Array:

@@ -19,8 +19,6 @@ from .requests import Found, Request, Within
 from .sparse import conversion_bytes, in_form_of, index_over
 from .tasks import Listing, Task
 
-_TYPICAL_QUERIES = 64
-
 
 class Corpus:
     """Rows are either held in memory, with an index, or read and checked afresh by every search."""
@@ -82,7 +80,7 @@ class Corpus:
         if not self.rows.is_streamed:
             with Workspace(self._origin.array) as space:
                 for first, run in self._rows.runs():
-                    self._index(space.array, first, run).screen(_TYPICAL_QUERIES)
+                    self._index(space.array, first, run).prepare()
 
     def _index(self, like: Array, first: int, run: Storage) -> Index:
         key = place(like), first, run.shape[0]

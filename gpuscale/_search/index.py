@@ -18,6 +18,7 @@ from .._kernels.portable.screen import screen as portable_screen
 from .checks import check_values
 
 _WORTH_SCREENING = 20_000  # less work than this is done sooner by working out every distance
+_TYPICAL_QUERIES = 64
 _FEW_QUERIES = 4  # a screen that serves only so many costs more to build than it saves
 _UNSCREENED_SPEED = 3e8
 
@@ -72,6 +73,10 @@ class Index:
         if family not in self._screens:
             self._screens[family] = dispatch.run("screen", self.X, self.metric, self.largest, work=work)
         return self._screens[family]
+
+    def prepare(self) -> None:
+        """Builds what a typical search will need."""
+        self.screen(_TYPICAL_QUERIES)
 
     def check_width(self, queries: Array) -> None:
         """Kernels trust the two widths to agree, and a Dask chunk need not have the shape that it claims."""

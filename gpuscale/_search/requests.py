@@ -85,6 +85,8 @@ class Nearest:
         """Drops each query's own row, or its last neighbour if enough duplicates came before it."""
         xp = namespace(found.rows)
         own = arange(found.rows.shape[0], found.rows)[:, None] + first_row
+        if xp is np and (found.rows[:, :1] == own).all():  # as without duplicates. A GPU would have to wait.
+            return Found(found.distances[:, 1:].copy(), found.rows[:, 1:].copy())
         past = xp.cumulative_sum(cast(found.rows[:, :-1] == own, "int32"), axis=1) > 0
         return Found(*(xp.where(past, each[:, 1:], each[:, :-1]) for each in found[:2]))
 

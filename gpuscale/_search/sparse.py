@@ -13,6 +13,7 @@ from .._kernels import dispatch, policy
 from .._kernels.contracts import Eligible, Pairs, Radius, Room, Screen
 from .._kernels.cpu import sparse, sweep, threads
 from .._kernels.metrics import Metric
+from . import small
 from .index import Index
 from .swept import SweptIndex
 from .whitened import WhitenedIndex
@@ -32,6 +33,8 @@ def index_over(X: Array | Csr, metric: Metric, largest: float, n_queries: int | 
 
 
 def _dense_kind(X: Array, metric: Metric) -> type[Index]:
+    if small.suits(X, metric):
+        return small.SmallIndex
     return WhitenedIndex if metric.whitening else SweptIndex if sweep.suits(X, metric) else Index
 
 

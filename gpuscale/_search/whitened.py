@@ -29,6 +29,7 @@ from .._kernels.contracts import (
     Triples,
     float64_error,
 )
+from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
 from .._kernels.portable.ranking import collect_pairs, radii_of, rank
 from .._kernels.portable.screen import robust_centre
@@ -74,7 +75,10 @@ class Whitener:
             yield [cast(self._rotated(scaled), self._dtype)]
 
     def _rotated(self, scaled: Array) -> Array:
-        return scaled if self._rotation is None else scaled @ self._rotation.like(scaled)
+        if self._rotation is None:
+            return scaled
+        with threads.serial_blas():
+            return scaled @ self._rotation.like(scaled)
 
     def queries(self, queries: Array) -> Array:
         return self._rotated(self._scaled(queries))

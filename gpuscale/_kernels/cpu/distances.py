@@ -27,7 +27,7 @@ from .rows import (
     open_matrix,
     prepare,
 )
-from .simd import WIDTH, Lanes, load, padded, splat, store, store_some, sum_of
+from .simd import WIDTH, Lanes, load, padded, root, splat, store, store_some, sum_of
 from .squares import BLOCKS, QUERIES
 from .sweep import screen as sweep_screen
 
@@ -35,7 +35,8 @@ _CACHED = 2**15  # float64 values of the rows that each query passes over at a t
 _TILE_ROWS = BLOCKS * WIDTH
 # Pairs x features. The shortest pays for waking a thread, and the longest for preparing its queries.
 _SHORTEST_TASK, _LONGEST_TASK = 2**23, 2**28
-_BY_FORMULA, _BY_DIFFERENCES, _BY_PRODUCTS = range(3)
+_BY_FORMULA, _BY_DIFFERENCES, _BY_PRODUCTS, _IN_ORDER = range(4)
+_FEWEST_IN_ORDER = 160  # features: shorter rows stay in the nearest cache while the formula reads them
 _FEWEST_MULTIPLIED = 24  # features and queries: with fewer, the rows' lengths cost what products save
 _MOST_DOUBTFUL = 0.2  # of the products. Beyond this, as far from the origin, differences are faster.
 _ONE_SEGMENT = np.zeros((1, 2), np.int64)
@@ -99,7 +100,7 @@ def _tables(
             pitch=n_rows,
             held=held,
             prepared=(height + QUERIES) * width,
-            sums=QUERIES * _TILE_ROWS,
+            sums=6 * squares.CELLS,
             query_sizes=height + QUERIES,
             row_sizes=held,
             blocks=held * width,
@@ -145,6 +146,8 @@ def _fill_segment(tile: Record, segment: int, top: int, bottom: int, first: int,
     way = _BY_FORMULA
     if not tile.is_wide and (X.formula == EUCLIDEAN or X.formula == SQEUCLIDEAN or is_directional(X)):
         way = _BY_PRODUCTS if min(X.features, bottom - top) >= _FEWEST_MULTIPLIED else _BY_DIFFERENCES
+    elif (X.formula == EUCLIDEAN or X.formula == SQEUCLIDEAN) and X.features >= _FEWEST_IN_ORDER:
+        way = _IN_ORDER if 2 * (bottom - top) > QUERIES else way
     for query in range(bottom - top + (top - bottom) % QUERIES):
         prepared = at(tile.prepared, query * X.padded)
         prepare(queries, first_query + min(top + query, bottom - 1), prepared)
@@ -177,6 +180,8 @@ def _fill_band(tile: Record, X: Record, way: int, top: int, height: int, count: 
             squares.products(prepared, blocks, X.padded, X.features, tile.sums)
         elif way == _BY_DIFFERENCES:
             squares.differences(prepared, blocks, X.padded, X.features, tile.sums)
+        elif way == _IN_ORDER:
+            squares.exact_squares(prepared, blocks, X.padded, X.features, tile.sums)
         for row in range(first, min(first + _TILE_ROWS, count), WIDTH):
             for query in range(height):
                 found, is_sure = load(tile.sums, query * _TILE_ROWS + row - first), False
@@ -185,6 +190,8 @@ def _fill_band(tile: Record, X: Record, way: int, top: int, height: int, count: 
                     found, is_sure = squares.from_products(X, found, sizes)
                 elif way == _BY_DIFFERENCES:
                     found, is_sure = squares.from_differences(X, found)
+                elif way == _IN_ORDER:
+                    found, is_sure = root(found) if X.formula == EUCLIDEAN else found, True
                 if not is_sure:
                     block = at(tile.blocks, row * X.padded)
                     measure(X, at(prepared, query * X.padded), block, False, tile.spare)

@@ -17,6 +17,8 @@ from numba.extending import (
     register_model,
 )
 
+from ..._arrays.memory import address_of
+
 Pointer: TypeAlias = Any
 Record: TypeAlias = Any
 
@@ -109,7 +111,11 @@ class Struct:
     """A layout of 8-byte fields. Python fills one with `pack`, and a kernel opens it with `open(address)`."""
 
     def __init__(self, name: str, /, **fields: Any) -> None:
-        self._fields = fields
+        # The bytes of an element, for each field that is a pointer.
+        self._widths = [
+            (key, kind.dtype.bitwidth // 8 if isinstance(kind, types.CPointer) else 0)
+            for key, kind in fields.items()
+        ]
         self._format = struct.Struct("".join("d" if kind == FLOAT else "q" for kind in fields.values()))
         record = _StructType(f"gpuscale.{name}", tuple(fields.items()))
 
@@ -125,19 +131,19 @@ class Struct:
         """A pointer field takes an array or, for undefined scratch space, a number of elements."""
         cells: list[Any] = []
         scratch, end = [], self._format.size
-        for name, kind in self._fields.items():
+        for name, width in self._widths:
             value = values[name]
-            if isinstance(value, np.ndarray):
-                value = value.ctypes.data
-            elif isinstance(value, Packed):
+            if type(value) is Packed:
                 value = value.address
-            elif isinstance(kind, types.CPointer):
+            elif isinstance(value, np.ndarray):
+                value = address_of(value)
+            elif width:
                 scratch.append(len(cells))
                 start = end + -end % 64
-                value, end = start, start + value * kind.dtype.bitwidth // 8
+                value, end = start, start + value * width
             cells.append(value)
         memory = np.empty(end + 64, np.uint8)
-        address = memory.ctypes.data
+        address = address_of(memory)
         skip = -address % 64
         for position in scratch:
             cells[position] += address + skip

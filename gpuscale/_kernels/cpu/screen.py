@@ -28,7 +28,7 @@ Caught: TypeAlias = tuple[Array, Triples | None]
 # Few features let boxes exclude most leaves, so leaves are small. With many, a leaf only has to outweigh
 # rounding each query for it.
 _LEAF_SIZES = {6: 256, 12: 512, 24: 2048, 96: 4096}
-_LARGEST_LEAF, _PROJECTED_LEAF = 16384, 1024
+_LARGEST_LEAF, _PROJECTED_LEAF = 8192, 1024
 # With fewer features, boxes do more than narrower integers. With more, sums of bytes overflow.
 _COARSE_FEATURES = range(13, 2**17)
 _FIRST_ROOM = 2**17  # pairs that a job can store while nothing is known of the density

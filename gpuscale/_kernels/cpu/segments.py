@@ -65,7 +65,7 @@ def nearest_in_segments(
     if metric.name not in FORMULAS or not is_readable(X, queries):
         return NotImplemented
     k, eligible, n_features = wanted.k, wanted.eligible, X.shape[1]
-    ends = np.cumsum(segments.n_queries)
+    ends = segments.n_queries.cumsum()
     distances, rows = (aligned_empty((int(ends[-1]), k), dtype) for dtype in (wanted.dtype, "int64"))
     width, longest, room = padded(n_features), int(segments.n_rows.max()) + TOGETHER, 2 * (k + _SURPLUS)
     geometry = SCREENED.get(metric.name) if n_features <= MOST_FEATURES else None
@@ -73,7 +73,7 @@ def nearest_in_segments(
     shared = {
         "rows": as_matrix(X, metric),
         "queries": as_matrix(queries, metric),
-        "segments": np.stack(segments, axis=1, dtype=np.int64),
+        "segments": np.array(segments, np.int64).T.copy(),
         **dict(zip(("row_labels", "query_labels"), labels, strict=True)),
         **dict.fromkeys(("wide", "narrow"), distances),
         **dict.fromkeys(("spare", "block"), WIDTH * width),
@@ -106,19 +106,19 @@ def nearest_in_segments(
             asked=COUNT * width,
             candidates=longest,
         )
-        segment = int(np.searchsorted(ends, lines[0], side="right"))
+        segment = int(ends.searchsorted(lines[0], "right"))
         _search(job.address, segment, int(ends[segment] - segments.n_queries[segment]), *lines)
 
     each_query = segments.n_rows * (n_features + 8.0) * (1 if geometry else 30) + _RANKING_WORK * k
-    threads.each(search, _shares(ends, np.cumsum(each_query * segments.n_queries)))
+    threads.each(search, _shares(ends, (each_query * segments.n_queries).cumsum()))
     return distances, rows
 
 
 def _shares(ends: Array, work: Array) -> list[tuple[int, int]]:
     """Runs of lines with equal work, given the lines and the work up to the end of each segment."""
-    count = int(max(work[-1] // _JOB_WORK, min(2 * threads.count(), work[-1] // _THREAD_WORK), 1))
-    if count == 1:
+    if work[-1] < 2 * _THREAD_WORK:
         return [(0, int(ends[-1]))]
+    count = int(max(work[-1] // _JOB_WORK, min(2 * threads.count(), work[-1] // _THREAD_WORK)))
     cuts = np.interp(np.arange(1, count) * work[-1] / count, np.append(0, work), np.append(0, ends))
     return list(pairwise(sorted({0, *map(int, cuts), int(ends[-1])})))
 

@@ -11,9 +11,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..._arrays.functions import SUM_LANES
 from ..contracts import float64_error
-from .jit import VECTOR_BYTES, inlined
-from .pointers import FLOATS, INT, Pointer, Record, call
+from .jit import VECTOR_BYTES, inlined, routine
+from .pointers import FLOATS, INT, Pointer, Record, at, call
 from .rows import EUCLIDEAN, is_directional
 from .simd import (
     VECTOR,
@@ -29,6 +30,7 @@ from .simd import (
     multiply_add,
     root,
     splat,
+    store,
 )
 from .tile import no_unrolling
 
@@ -36,7 +38,9 @@ QUERIES, BLOCKS = (8, 3) if VECTOR_BYTES == 64 else (5, 1)  # their sums and ope
 _float64_error = inlined(float64_error)
 
 
-def _tile(subtracts: bool) -> Any:
+def _tile(subtracts: bool, is_exact: bool = False) -> Any:
+    """An exact tile takes one lane of `ordered_sum`: every 32nd feature, with each square rounded."""
+
     @intrinsic
     def tile(_: Any, queries: Any, blocks: Any, pitch: Any, features: Any, out: Any) -> Any:
         """Writes the sums as [query][block][lane]. Queries are `pitch` apart, and blocks eight times that."""
@@ -50,15 +54,17 @@ def _tile(subtracts: bool) -> Any:
 
             sums = [cgutils.alloca_once_value(builder, VECTOR(0.0)) for _ in range(QUERIES * BLOCKS)]
             with cgutils.for_range(builder, features) as feature:
-                places = [
-                    builder.add(builder.mul(pitch, number(each)), feature.index) for each in range(QUERIES)
-                ]
+                offset = builder.mul(feature.index, number(SUM_LANES if is_exact else 1))
+                places = [builder.add(builder.mul(pitch, number(each)), offset) for each in range(QUERIES)]
                 rows = [builder.load(vector_at(blocks, place), align=8) for place in places[:BLOCKS]]
                 for query, place in enumerate(places):
                     value = broadcast(builder, builder.load(builder.gep(queries, [place])))
                     for total, lanes in zip(sums[query * BLOCKS :], rows, strict=False):
                         factors = [builder.fsub(value, lanes)] * 2 if subtracts else [value, lanes]
-                        added = call(builder, "llvm.fmuladd.v8f64", VECTOR, *factors, builder.load(total))
+                        if is_exact:
+                            added = builder.fadd(builder.load(total), builder.fmul(*factors))
+                        else:
+                            added = call(builder, "llvm.fmuladd.v8f64", VECTOR, *factors, builder.load(total))
                         builder.store(added, total)
                 body = builder.block
             body.terminator.set_metadata("llvm.loop", no_unrolling(builder.module))  # it would spill the sums
@@ -71,6 +77,24 @@ def _tile(subtracts: bool) -> Any:
 
 
 products, differences = _tile(subtracts=False), _tile(subtracts=True)
+_one_lane = _tile(subtracts=True, is_exact=True)
+CELLS = QUERIES * BLOCKS * WIDTH
+
+
+@routine
+def exact_squares(queries: Pointer, blocks: Pointer, pitch: int, features: int, out: Pointer) -> None:
+    """A tile of sums in the order of `ordered_sum`. They go to the first of six tiles in `out`."""
+    depth = 0
+    for turn in range(SUM_LANES):
+        # In bit-reversed order, the lanes that a halving adds together come one after the other.
+        lane = (turn & 1) << 4 | (turn & 2) << 2 | turn & 4 | (turn & 8) >> 2 | turn >> 4
+        count = (features - lane + SUM_LANES - 1) // SUM_LANES
+        _one_lane(at(queries, lane), at(blocks, lane * WIDTH), pitch, count, at(out, depth * CELLS))
+        depth, finished = depth + 1, turn
+        while finished & 1:
+            depth, finished = depth - 1, finished >> 1
+            for cell in range((depth - 1) * CELLS, depth * CELLS, WIDTH):
+                store(out, cell, load(out, cell) + load(out, cell + CELLS))
 
 
 @inlined
