@@ -54,6 +54,10 @@ PRIMITIVES = {
     "normalize": ("gs.Normalizer().transform(X)", "X.size"),
     "order_statistics": ("quantiles.select(X, 1, np.tile([9, 99, 199], (64, 1)) * len(X) // 200)", "X.size"),
     "distances": ("gs.pairwise_distances(X[:20], X, 'manhattan')", "20 * len(X) * 68"),
+    "quantile_map": ("ranks.transform(X)", "X.size"),
+    "power_map": ("powers.transform(X)", "X.size"),
+    "sweep": ("gs.knn(X[:20_000] > 0, X[:100] > 0, 5, metric='jaccard')", "100 * len(X[:20_000]) * 68"),
+    "nearest_in_segments": ("gs.knn(X[:, :8].reshape(-1, 50, 8), k=5)", "len(X) * 50 * 16"),
     "screen": ("gs.knn(X, X[:2000], 5)", "policy.search_work(X, Metric.named('euclidean'), len(X[:2000]))"),
 }
 _COST = """
@@ -65,7 +69,9 @@ from gpuscale._kernels.metrics import Metric
 from gpuscale._ops import quantiles
 X = data.normal(100_000, 64)
 with gs.config_context(kernels="portable"):
-    scaler = gs.StandardScaler().fit(X)
+    scaler, ranks, powers = (
+        kind().fit(X[:1000]) for kind in (gs.StandardScaler, gs.QuantileTransformer, gs.PowerTransformer)
+    )
     speed = {work} / best_time(lambda: {call})
 gs.set_config(kernels="tuned")
 marks = [time.perf_counter()]
