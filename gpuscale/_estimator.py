@@ -1,6 +1,5 @@
 """What all estimators share: checking their input's columns, changing in one step, and their saved state."""
 
-import warnings
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar, Self, TypeAlias
@@ -14,6 +13,7 @@ from ._arrays.core import Array
 from ._bases import BaseEstimator
 from ._compat import OUTPUT_CHOICE
 from ._inputs import column_labels, feature_labels
+from ._progress import warn
 from ._types import Host
 
 Saved: TypeAlias = dict[str, Any]  # parameters or state, as a file holds them
@@ -143,10 +143,10 @@ class Estimator(BaseEstimator):
         # These two warnings are scikit-learn's, word for word, because users filter them by their text.
         if names is not None:
             message = f"X does not have valid feature names, but {self._title} was fitted with feature names"
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         elif labels and _are_names(labels):
             message = f"X has feature names, but {self._title} was fitted without feature names"
-            warnings.warn(message, stacklevel=2)
+            warn(message)
 
     def _check_width(self, n_features: int, expected: int | None) -> None:
         if expected is not None and n_features != expected:

@@ -1,7 +1,10 @@
-"""Progress bars for long calls, and notices of other waits."""
+"""What a caller is told: progress bars for long calls, notices of other waits, and warnings."""
 
 import sys
 import time
+import traceback
+import warnings
+from itertools import takewhile
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,6 +15,15 @@ _QUIET_SECONDS = 2.0
 
 def _is_watched() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Blames the line that called gpuscale, however many of its own frames lie between."""
+    is_ours = (
+        frame.f_globals.get("__name__", "").startswith("gpuscale.")
+        for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    warnings.warn(message, category, stacklevel=1 + sum(takewhile(bool, is_ours)))
 
 
 def announce(wait: str) -> None:

@@ -160,7 +160,7 @@ def test_a_slow_metric_is_cut_into_short_jobs(monkeypatch):
 
     with gs.config_context(kernels="tuned", threads=1):
         model = gs.NearestNeighbors(p=1.5).fit(X)
-        monkeypatch.setattr(screen._Plan, "job", noted)
+        monkeypatch.setattr(screen.Plan, "job", noted)
         with pytest.raises(KeyboardInterrupt):
             model.kneighbors(X[:500])
     assert sizes[0] * X.size < 5e7  # powers: a fraction of a second
@@ -172,7 +172,7 @@ X = np.random.default_rng(0).random((3000, 20))
 frozen = np.ones(6000)[::2]
 frozen.flags.writeable = False
 gs.set_config(kernels="tuned")
-gs.NearestNeighbors().fit(X[:99]), gs.pairwise_distances(X[:9]), gs.normalize(X)
+gs.NearestNeighbors().fit(X), gs.knn(X[:99]), gs.pairwise_distances(X[:9]), gs.normalize(X)
 gs.RobustScaler().fit_transform(X.T), gs.StandardScaler().fit(X, sample_weight=np.ones(3000))
 from numba.core import event
 with event.install_recorder("numba:compiler_lock") as waits:

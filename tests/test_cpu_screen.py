@@ -9,7 +9,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuscale as gs
-from gpuscale._kernels.cpu import plan, rounding, screen, tile
+from gpuscale._kernels.cpu import screen
+from gpuscale._kernels.cpu.search import plan, rounding, tile
 from gpuscale._kernels.metrics import Metric
 from tests import oracle
 from tests.test_search import check_nearest, check_within

@@ -98,7 +98,7 @@ def test_workers_use_the_cpu_kernels_and_keep_the_rows(client):
         found = gs.NearestNeighbors().fit(lazy).kneighbors(QUERIES)[1]
         gs.StandardScaler().fit(lazy)
     assert_array_equal(found, oracle.nearest(QUERIES, X, 5)[1])
-    assert {"column_sums", "screen"} <= set().union(*client.run(compiled).values())
+    assert {"column_sums", "nearest_in_segments"} <= set().union(*client.run(compiled).values())
     with pytest.raises(TypeError, match="Dask arrays cannot be saved"):
         gs.save(gs.NearestNeighbors().fit(lazy), os.devnull)
 

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuscale as gs
+from gpuscale._search import small
 from tests import oracle
 
 X, QUERIES = oracle.make("normal", 600, 7, 5, "float32")
@@ -100,7 +101,8 @@ def test_a_map_in_the_other_byte_order(backend, copy, tmp_path):
 
 
 @on_numpy
-def test_a_model_unpickled_onto_maps_keeps_its_index(backend, tmp_path):
+def test_a_model_unpickled_onto_maps_keeps_its_index(backend, tmp_path, monkeypatch):
+    monkeypatch.setattr(small, "_MOST_VALUES", 0)  # so few rows would need no index
     model = gs.KNeighborsClassifier().fit(X, LABELS)
     joblib.dump(model, tmp_path / "model")
     loaded = joblib.load(tmp_path / "model", mmap_mode="r")

@@ -22,7 +22,7 @@ SETS = [each for each in INSTRUCTION_SETS if each.name in X86]
 
 TILE = """
 import numba
-from gpuscale._kernels.cpu import tile
+from gpuscale._kernels.cpu.search import tile
 signature = (numba.types.Tuple(tile.ARGUMENTS),)
 scan = numba.njit(signature, no_cpython_wrapper=True)(lambda arguments: tile.chunk(arguments))
 blocks = scan.inspect_asm(scan.signatures[0]).split(".LBB")

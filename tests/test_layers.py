@@ -274,3 +274,12 @@ assert gs.torch.as_module and gs.plot is sys.modules["gpuscale.plot"]
 """
     pytest.importorskip("matplotlib")
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent.parent, check=True)
+
+
+def test_all_that_update_writes_stays_at_its_address():
+    """A CUDA graph that has captured `update` would otherwise write to memory that was freed."""
+    layer = gs.torch.StandardScaler(3)
+    before = [layer._own, layer.refused, *layer.buffers()]
+    layer.update(torch.ones(2, 3)).load_state_dict(layer.state_dict())
+    after = [layer.reset_running_stats()._own, layer.refused, *layer.buffers()]
+    assert [each.data_ptr() for each in after] == [each.data_ptr() for each in before]

@@ -273,3 +273,10 @@ def test_precision_switches_change_nothing():
                 assert np.asarray(distances).dtype == np.float32
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning) as caught:
+        gs.RadiusNeighborsRegressor(0.1).fit([[0.0]], [1.0]).predict([[5.0]])
+        gs.KNeighborsClassifier(1).fit([[0.0]], [[1]])
+    assert [each.filename for each in caught] == [__file__] * 2

@@ -5,8 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuscale as gs
-from gpuscale._kernels.cpu import projection, screen
+from gpuscale._kernels.cpu import screen
 from gpuscale._kernels.cpu.rows import as_matrix
+from gpuscale._kernels.cpu.search import projection
 from gpuscale._kernels.metrics import Metric
 from tests import oracle
 from tests.test_cpu_screen import needs_bytes, stages  # noqa: F401

@@ -1,10 +1,14 @@
 """Every path finds the neighbours of a float64 brute force, and all paths find the same ones."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuscale as gs
+from gpuscale._kernels.metrics import Metric
+from gpuscale._search import small
 from tests import oracle
 
 quick = pytest.mark.backends(keep=lambda backend: not backend.slow)
@@ -26,6 +30,9 @@ def reference(X, queries, k, metric, p=2):
 
 
 def check_nearest(backend, X, queries, k, metric="euclidean", p=2):
+    if backend.family == "cpu" and small.suits(X, Metric.named(metric, p)):  # which must suit the tree too
+        with mock.patch.object(small, "_MOST_VALUES", 0):
+            check_nearest(backend, X, queries, k, metric, p)
     table, rows = reference(X, queries, k, metric, p)
     model = gs.NearestNeighbors(n_neighbors=k, metric=metric, p=p)
     with gs.record_kernels() as ran:

@@ -133,6 +133,8 @@ def lend(x: Array) -> Array:
 
     dtype_in(cupy, dtype_name(x.dtype))  # CuPy takes bfloat16 only once that is imported
     x = x.resolve_neg()  # DLPack would drop a lazy negation
+    if not x.data_ptr():  # the zeros that autograd may pass to a backward pass have no memory
+        x = x.clone()
     if x.device == _torch_device.get():
         return cupy.from_dlpack(x.__dlpack__(stream=-1))  # one stream needs no event to order it
     with torch.cuda.device(x.device):

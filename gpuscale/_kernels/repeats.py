@@ -65,7 +65,7 @@ def on_torch(mapping: Affine, X: Array, axis: int, dtype: str) -> Array | None:
     """The same for a CUDA tensor, with torch's allocator and on its current stream."""
     device, address = X.device.index, X.data_ptr()
     repeat = _known(mapping, X, axis, dtype, device, address)
-    if repeat is None or not X.is_contiguous() or X.is_neg():
+    if repeat is None or not address or not X.is_contiguous() or X.is_neg():
         return None
     out = cuda.empty_like(X, dtype)
     stream = _stream(device, sys.modules["torch"].cuda.current_stream(device).cuda_stream)

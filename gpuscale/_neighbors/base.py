@@ -1,6 +1,5 @@
 """What all neighbours estimators share: the metric, the fitted rows, and checking queries."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
@@ -15,6 +14,7 @@ from .._data import Storage, read_data, read_matrix
 from .._estimator import Estimator, Saved, expect
 from .._inputs import wrong_dimensions
 from .._kernels.metrics import KINDS, Metric
+from .._progress import warn
 from .._search.corpus import Corpus
 from .._search.given import Given
 from .._search.precomputed import corpus_of
@@ -102,11 +102,7 @@ class NeighborsBase(Estimator):
         if callable(self.metric):
             return Metric.named(self.metric).with_parameters(extra)
         if "p" in extra and self.p is not None:
-            warnings.warn(
-                "metric_params has a p, which takes the place of the parameter p.",
-                SyntaxWarning,
-                stacklevel=4,
-            )
+            warn("metric_params has a p, which takes the place of the parameter p.", SyntaxWarning)
         p = extra.pop("p", self.p)
         return Metric.named(self.metric, p).with_parameters(extra)
 

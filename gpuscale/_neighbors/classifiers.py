@@ -1,6 +1,5 @@
 """Classification by the neighbours' vote."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
@@ -18,6 +17,7 @@ from .._bases import neighbors
 from .._data import Dense, Storage, on_host
 from .._estimator import Saved, expect
 from .._ops import voting
+from .._progress import warn
 from .._search.tasks import Batch
 from .._types import Algorithm, Host, Kind, Like, MetricChoice, Weights
 from .supervised import KNeighborsSupervised, RadiusSupervised, Supervised, Tally
@@ -54,7 +54,7 @@ def _check_outliers(
     for known, label in zip(classes, outliers, strict=True):
         if label not in known:
             message = f"Outlier label {label} is not in training classes, so no class gets its probability."
-            warnings.warn(message, stacklevel=2)
+            warn(message)
 
 
 def _fits_caller(space: Workspace, labels: Array) -> bool:

@@ -1,6 +1,5 @@
 """Finding outliers by how densely their neighbours lie. `_ops/density.py` has the formulas."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral, Real
@@ -20,6 +19,7 @@ from .._estimator import Saved, expect
 from .._kernels.cpu import threads
 from .._kernels.metrics import Metric
 from .._ops import density
+from .._progress import warn
 from .._search.requests import Nearest
 from .._search.tasks import Batch, Task
 from .._types import Algorithm, Host, Kind, Like, MetricChoice
@@ -188,7 +188,7 @@ class LocalOutlierFactor(KNeighborsQueries, neighbors.LocalOutlierFactor):
                 f"There are only {n_rows} rows for {self.n_neighbors} neighbours, so n_neighbors will be set "
                 "to (n_samples - 1)."
             )
-            warnings.warn(message, stacklevel=5)
+            warn(message)
         with limit_threads(self.n_jobs):
             for_each_row = self._evaluator(request)
             radii = for_each_row(density.radius)
@@ -206,7 +206,7 @@ class LocalOutlierFactor(KNeighborsQueries, neighbors.LocalOutlierFactor):
                 "Duplicate values are leading to incorrect results. "
                 "Increase the number of neighbors for more accurate results."
             )
-            warnings.warn(message, stacklevel=5)
+            warn(message)
 
     def _evaluator(self, request: Nearest) -> Callable[..., Array]:
         """A function of a formula and its NumPy tables, which gives the formula's value for each row.

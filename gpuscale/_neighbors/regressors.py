@@ -1,6 +1,5 @@
 """Regression by the neighbours' mean."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from .._data import appended, storage_of
 from .._estimator import Saved, expect
 from .._inputs import read
 from .._ops import voting
+from .._progress import warn
 from .._search.tasks import Batch
 from .._types import Algorithm, MetricChoice, Weights
 from .base import distance_dtype
@@ -33,9 +33,7 @@ def _present(
     dtype: str | None, flat: bool, batch: Batch, means: list[Array], alone: Array | None
 ) -> list[Array]:
     if alone is not None and namespace(alone).any(alone):
-        warnings.warn(
-            "One or more samples have no neighbors within specified radius; predicting NaN.", stacklevel=2
-        )
+        warn("One or more samples have no neighbors within specified radius; predicting NaN.")
     return [batch.space.export(means[0][:, 0] if flat else means[0], dtype or batch.space.default_float)]
 
 
@@ -55,7 +53,7 @@ class Regressor(Supervised):
     def _append_targets(self, y: Array) -> None:
         more = self._encode(y)
         self._targets = appended(self._targets, more["_targets"])
-        if more["_target_dtype"] != self._target_dtype:  # as if the two had been joined in NumPy
+        if more["_target_dtype"] != self._target_dtype:  # a mix of types gives float64
             self._target_dtype = "float64"
 
     def _restore_fit(self, state: Saved) -> None:

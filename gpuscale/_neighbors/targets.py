@@ -1,6 +1,5 @@
 """The tables that hold a model's labels or regression targets."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,6 +12,7 @@ from .._arrays.transfer import move, to_host
 from .._config import config_context
 from .._data import Storage, appended, storage_of
 from .._ops import summaries
+from .._progress import warn
 
 
 def are_objects(labels: Array) -> bool:
@@ -41,7 +41,7 @@ def encode_labels(y: Array) -> tuple[list[Array], Storage]:
     """Each output's sorted classes, as NumPy, and the (rows, outputs) table of positions in them."""
     if y.ndim == 2 and y.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. Pass y.ravel() instead."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warn(message, DataConversionWarning)
     labels, classes = _with_classes(y)
     return classes, labels.derive(partial(_positions, classes), "int64")
 

@@ -1,6 +1,5 @@
 """Scalers that bend each feature along a rising curve, and so change the shape of its distribution."""
 
-import warnings
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from .._kernels.curves import FORMS, Curve
 from .._ops import moments, summaries
 from .._ops.curves import apply_curve, trace_curve
 from .._ops.powers import reach
+from .._progress import warn
 from .base import Scaler, Settings, Tables
 from .fixed import FixedMap
 from .prepared import PreparedScaler
@@ -48,10 +48,9 @@ def _undo_within(
 ) -> Array:
     measured = moments.measure(X, axis)
     if (faults := (measured.low < ends[0]) | (measured.high > ends[1])).any():
-        warnings.warn(
+        warn(
             f"Some values in column {np.flatnonzero(faults)[0]} of the inverse-transformed data are NaN. The "
-            "fitted power levels off before it reaches them, so no value is mapped to them.",
-            stacklevel=2,
+            "fitted power levels off before it reaches them, so no value is mapped to them."
         )
     return apply_curve(X, axis, dtype, out, curve)
 

@@ -1,6 +1,5 @@
 """Each value's rank, which gives every feature the same distribution."""
 
-import warnings
 from numbers import Integral
 from typing import Any, ClassVar, Literal, TypeAlias, get_args
 
@@ -11,6 +10,7 @@ from .._compat import Interval, StrOptions
 from .._data import Storage
 from .._kernels.curves import Curve, quantile_curve
 from .._ops.sampling import Sampler, sampled_quantiles
+from .._progress import warn
 from .._types import Statistic
 from .base import Scaler
 from .curved import CurvedScaler, FixedCurve, refuse_negative_entries
@@ -89,12 +89,11 @@ class QuantileTransformer(CurvedScaler, preprocessing.QuantileTransformer):
             message = (
                 "'ignore_implicit_zeros' takes effect only with sparse matrix. This parameter has no effect."
             )
-            warnings.warn(message, stacklevel=3)
+            warn(message)
         if measured.samples < self.n_quantiles != USUAL_QUANTILES:
-            warnings.warn(
+            warn(
                 f"n_quantiles ({self.n_quantiles}) is greater than the total number of samples "
-                f"({measured.samples}). n_quantiles is set to n_samples.",
-                stacklevel=3,
+                f"({measured.samples}). n_quantiles is set to n_samples."
             )
         self.n_quantiles_ = int(min(self.n_quantiles, measured.samples))
         self.references_ = np.linspace(0, 1, self.n_quantiles_)

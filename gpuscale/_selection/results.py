@@ -1,6 +1,5 @@
 """Scores in the layout of GridSearchCV's `cv_results_`."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from .._arrays.core import Array
+from .._progress import warn
 
 
 def tabulate(
@@ -28,7 +28,7 @@ def tabulate(
     if np.isnan(means).all():
         raise ValueError("Every score is NaN, so nothing can be chosen. Are the folds large enough to score?")
     if np.isnan(means).any():
-        warnings.warn("Some scores are NaN. Those candidates are ranked last.", stacklevel=3)
+        warn("Some scores are NaN. Those candidates are ranked last.")
     results["mean_test_score"], results["std_test_score"] = means, scores.std(axis=1)
     results["rank_test_score"] = rankdata(np.where(np.isnan(means), np.inf, -means), method="min").astype(
         np.int32

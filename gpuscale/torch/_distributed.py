@@ -67,9 +67,9 @@ def _merge_layers(layers: list[RunningScaler], group: Any) -> None:
     tables = [_merged(parts) for parts in zip(*ranks, strict=True)]  # all first, since one may be refused
     for layer, table in zip(layers, tables, strict=True):
         if table is not None:
-            refused = layer.refused
+            refused = layer.refused.clone()
             layer._adopt(table)
-            layer.refused = refused
+            layer.refused.copy_(refused)
 
 
 def _merged(parts: tuple[tuple[Array | None, Array], ...]) -> Array | None:

@@ -51,10 +51,14 @@ class RunningScaler(ScalerModule):
 
     def _restart(self, shared: Array | None) -> None:
         """None is for a map that came with no statistics."""
-        self._shared = shared
+        self._shared, own = shared, self.__dict__.get("_own")
         with torch.inference_mode(False):
-            self._own = self.moments.new_tensor(_empty_table(self.width), dtype=torch.float64)
-            self.refused = self._own.new_zeros(1)
+            empty = self.moments.new_tensor(_empty_table(self.width), dtype=torch.float64)
+            if own is not None and (own.device, own.shape) == (empty.device, empty.shape):
+                own.copy_(empty)  # in place, since a CUDA graph of `update` holds its address
+                self.refused.zero_()
+            else:
+                self._own, self.refused = empty, empty.new_zeros(1)
 
     @property
     def _rule(self) -> Rule:

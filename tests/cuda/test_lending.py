@@ -150,3 +150,12 @@ def test_another_makers_gpu_gets_no_advice(allocated, without, monkeypatch):
     without("cupy")
     monkeypatch.setattr(torch.version, "cuda", None)
     assert warnings_of_lending(upload(X)) == []
+
+
+def test_zeros_with_no_memory_get_some_before_a_kernel_reads_them(allocated, monkeypatch):
+    zeros = torch._efficientzerotensor(X.shape).as_subclass(OnGpu)
+    monkeypatch.setattr(OnGpu, "clone", lambda self: upload(np.zeros_like(X)), raising=False)
+    scaler = gs.StandardScaler().fit(X)
+    scaler.transform(upload(X))  # so that there is a launch to repeat
+    assert zeros.data_ptr() == 0
+    assert_array_equal(np.asarray(scaler.transform(zeros).as_subclass(torch.Tensor)), scaler.transform(0 * X))

@@ -13,14 +13,15 @@ from ..._arrays.memory import budget, fits
 from ..contracts import ANY_ROOM, Attempt, Eligible, Pairs, Radius, Room, Triples
 from ..metrics import Metric
 from ..portable.ranking import radii_of, rank
-from . import panels, projection, threads, tree
+from . import threads
 from .jit import INSTRUCTIONS, kernel
-from .plan import Plan, Stage
 from .pointers import at
 from .rows import FORMULAS, as_matrix, is_readable
+from .search import panels, projection, tree
+from .search.plan import Plan, Stage
+from .search.tile import HAS_BYTE_PRODUCT
+from .search.traversal import search
 from .sorting import sort_pairs
-from .tile import HAS_BYTE_PRODUCT
-from .traversal import search
 
 Result = TypeVar("Result")
 Caught: TypeAlias = tuple[Array, Triples | None]

@@ -23,22 +23,11 @@ from ..portable import segments as portable_segments
 from ..portable import selection as portable_selection
 from ..portable import sparse as portable_sparse
 from ..segments import Segments, Wanted
-from . import (
-    affine,
-    distances,
-    elements,
-    norms,
-    projection,
-    running,
-    screen,
-    segments,
-    selection,
-    sparse,
-    statistics,
-)
+from . import affine, distances, elements, norms, running, screen, segments, selection, sparse, statistics
 from .curve_checks import QUESTIONS as CURVE_QUESTIONS
 from .layout import LONG_RUN
 from .rows import FORMULAS, as_matrix
+from .search import projection
 from .simd import padded
 from .sparse import scaling as sparse_scaling
 from .sparse import screen as sparse_screen

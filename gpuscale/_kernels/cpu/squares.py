@@ -16,6 +16,7 @@ from ..contracts import float64_error
 from .jit import VECTOR_BYTES, inlined, routine
 from .pointers import FLOATS, INT, Pointer, Record, at, call
 from .rows import EUCLIDEAN, is_directional
+from .search.tile import no_unrolling
 from .simd import (
     VECTOR,
     WIDTH,
@@ -32,7 +33,6 @@ from .simd import (
     splat,
     store,
 )
-from .tile import no_unrolling
 
 QUERIES, BLOCKS = (8, 3) if VECTOR_BYTES == 64 else (5, 1)  # their sums and operands fill the registers
 _float64_error = inlined(float64_error)

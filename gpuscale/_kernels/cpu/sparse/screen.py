@@ -13,10 +13,10 @@ from ...contracts import ANY_ROOM, NOBODY, UNDERFLOW, Attempt, Eligible, Pairs, 
 from ...metrics import Metric
 from ...portable.ranking import collect_pairs
 from .. import threads
-from ..filtering import UNFILTERED, allows, labels_of, open_labels
 from ..heap import precedes, put_in_order, replace_worst
 from ..jit import inlined, kernel, routine
 from ..pointers import Pointer, Record, at
+from ..search.filtering import UNFILTERED, allows, labels_of, open_labels
 from ..simd import WIDTH, at_most, load, lowest_bit, splat
 from .bounds import InvertedIndex, lower_bounds, open_sweep
 from .rows import EUCLIDEAN, PreparedRows, distance, open_rows

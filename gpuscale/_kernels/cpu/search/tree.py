@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.core import Array
-from . import threads
-from .jit import kernel, routine
-from .pointers import FLOATS, INT, INTS, Packed, Pointer, Record, Struct, at
-from .rows import open_matrix, prefetch_row, read_column, read_row
-from .simd import WIDTH, absolute, load, max_of, maximum, median, padded, splat, store
+from ...._arrays.core import Array
+from .. import threads
+from ..jit import kernel, routine
+from ..pointers import FLOATS, INT, INTS, Packed, Pointer, Record, Struct, at
+from ..rows import open_matrix, prefetch_row, read_column, read_row
+from ..simd import WIDTH, absolute, load, max_of, maximum, median, padded, splat, store
 
 # A node's `feature` is a column, or one of these.
 BY_POSITION = -1  # halved without looking

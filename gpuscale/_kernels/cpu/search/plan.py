@@ -6,17 +6,17 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ..._arrays.core import Array
-from ..._arrays.memory import HOST, budget, spans
-from ..contracts import Eligible
-from ..metrics import Metric, is_whole_power
-from . import threads
+from ...._arrays.core import Array
+from ...._arrays.memory import HOST, budget, spans
+from ...contracts import Eligible
+from ...metrics import Metric, is_whole_power
+from .. import threads
+from ..pointers import Packed
+from ..rows import as_matrix
+from ..simd import WIDTH, padded
 from .candidates import Job
 from .filtering import Arranged, labels_of
-from .pointers import Packed
 from .projection import PLAIN, Projection
-from .rows import as_matrix
-from .simd import WIDTH, padded
 from .tile import PANEL_ROWS, QUERIES
 from .traversal import find_homes
 from .tree import Tree
@@ -24,7 +24,8 @@ from .tree import Tree
 _MOST_TRACKED = 32  # keeping k bounds sorted takes time in k
 _MOST_SLOTS = 512 // QUERIES * QUERIES
 _CACHED = 2**23  # bytes of a job's slots
-_JOB_WORK = 4e10  # queries x rows x features in one call of the kernel: a fraction of a second
+# Queries x rows x features in one call of the kernel, by whether they are screened: a fraction of a second.
+_JOB_WORK = {True: 4e10, False: 1e10}
 _THREAD_WORK = 2e6  # less than this does not pay for waking a thread
 # Rounding errors mostly cancel, and their sum is about 1 / sqrt(2 * features) of its bound. A guess at an
 # upper bound allows this many times 1 / sqrt(features), which is nearly six standard deviations.
@@ -102,7 +103,7 @@ class Plan:
         most = int(
             min(
                 _MOST_SLOTS * (2 if self._stage.projection else 1),
-                max(fewest, min(_JOB_WORK // work, cached)),
+                max(fewest, min(_JOB_WORK[is_screened] // work, cached)),
                 budget(HOST) // (2 * workers * slot_bytes) or 1,
             )
         )

@@ -13,14 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays.core import Array
-from ..._arrays.memory import spans
-from ..metrics import Metric
-from . import threads
-from .jit import INSTRUCTIONS, kernel
-from .pointers import Packed, at
-from .rows import as_matrix, embed, open_matrix
-from .simd import WIDTH, load, maximum, minimum, multiply_add, splat, store, sum_of
+from ...._arrays.core import Array
+from ...._arrays.memory import spans
+from ...metrics import Metric
+from .. import threads
+from ..jit import INSTRUCTIONS, kernel
+from ..pointers import Packed, at
+from ..rows import as_matrix, embed, open_matrix
+from ..simd import WIDTH, load, maximum, minimum, multiply_add, splat, store, sum_of
 
 PLAIN = Metric.named("euclidean")  # between projected rows
 FEWEST_FEATURES, FEWEST_ROWS = 192, 8192

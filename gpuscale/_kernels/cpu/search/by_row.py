@@ -4,11 +4,11 @@ Fetching a long row from memory takes several times as long as its distance does
 want the same rows, so all the waiting pairs are sorted by row, and each row is fetched once.
 """
 
+from ..formulas import measure
+from ..jit import inlined, routine
+from ..pointers import Record, at, prefetch
+from ..rows import is_directional, open_matrix, prefetch_row, prepare
 from .candidates import settle, thin_out
-from .formulas import measure
-from .jit import inlined, routine
-from .pointers import Record, at, prefetch
-from .rows import is_directional, open_matrix, prefetch_row, prepare
 
 _REREAD_FEATURES = 1024
 _AHEAD = 6  # pairs between asking for a row and reading it

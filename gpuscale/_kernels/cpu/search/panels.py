@@ -5,12 +5,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..._arrays.core import Array
-from ..._arrays.memory import aligned_empty, spans
-from ..contracts import float64_error
-from ..metrics import Metric
-from . import threads
-from .jit import inlined, kernel, routine
+from ...._arrays.core import Array
+from ...._arrays.memory import aligned_empty, spans
+from ...contracts import float64_error
+from ...metrics import Metric
+from .. import threads
+from ..jit import inlined, kernel, routine
+from ..pointers import Packed, Pointer, Record, at
+from ..rows import embed, embed_block, gather_block, open_matrix, prefetch_row
+from ..simd import WIDTH, load, max_of, maximum, median, min_of, minimum, padded, splat, store
 from .leaves import (
     BOXES_ONLY,
     DOT,
@@ -22,10 +25,7 @@ from .leaves import (
     Index,
     open_index,
 )
-from .pointers import Packed, Pointer, Record, at
 from .rounding import FLOAT32_ERROR, round_for_differences, round_rows_for_products
-from .rows import embed, embed_block, gather_block, open_matrix, prefetch_row
-from .simd import WIDTH, load, max_of, maximum, median, min_of, minimum, padded, splat, store
 from .tile import PANEL_ROWS
 from .tree import Tree
 

@@ -14,11 +14,10 @@ Everything works on blocks of eight rows or queries, with one vector for each fe
 
 from typing import Any
 
-from ..contracts import UNDERFLOW
-from .jit import INSTRUCTIONS, inlined, routine
-from .leaves import DOT, LARGEST_SIZE, SMALLEST_REACH, SQUARES, SUM_OF_SIZES
-from .pointers import Pointer, Record, at
-from .simd import (
+from ...contracts import UNDERFLOW
+from ..jit import INSTRUCTIONS, inlined, routine
+from ..pointers import Pointer, Record, at
+from ..simd import (
     WIDTH,
     Lanes,
     absolute,
@@ -33,6 +32,7 @@ from .simd import (
     store,
     store_words,
 )
+from .leaves import DOT, LARGEST_SIZE, SMALLEST_REACH, SQUARES, SUM_OF_SIZES
 from .tile import CHUNK, HAS_NARROW_SUMS
 
 FULL = 32000.0  # a norm that keeps entries inside 16 bits and products inside 32

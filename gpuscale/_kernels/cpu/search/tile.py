@@ -11,10 +11,10 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ..jit import INSTRUCTIONS, VECTOR_BYTES
+from ..pointers import FLOAT32S, INT, INTS, WORDS, call
+from ..simd import I32, WIDTH, broadcast
 from .filtering import DIFFERENT, UNFILTERED
-from .jit import INSTRUCTIONS, VECTOR_BYTES
-from .pointers import FLOAT32S, INT, INTS, WORDS, call
-from .simd import I32, WIDTH, broadcast
 
 _LANES = VECTOR_BYTES // 4
 _VECTORS = 2

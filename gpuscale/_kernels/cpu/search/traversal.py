@@ -2,17 +2,11 @@
 
 import numpy as np
 
-from ..._arrays.core import Array
-from . import tile
-from .by_row import measure_waiting
-from .candidates import finish, offer, open_job, reset
-from .filtering import UNFILTERED, allows, may_allow, open_labels
-from .formulas import measure
-from .jit import inlined, kernel, routine
-from .leaves import BOXES_ONLY, DOT, SUM_OF_SIZES, box_floor, open_index
-from .pointers import Pointer, Record, at, prefetch
-from .rounding import FLOAT32_ERROR, round_queries, unit_of
-from .rows import (
+from ...._arrays.core import Array
+from ..formulas import measure
+from ..jit import inlined, kernel, routine
+from ..pointers import Pointer, Record, at, prefetch
+from ..rows import (
     INNER_PRODUCT,
     copy_row,
     embed,
@@ -24,7 +18,13 @@ from .rows import (
     read_row,
     to_block,
 )
-from .simd import WIDTH, absolute, at_most, load, lowest_bit, max_of, maximum, splat, store
+from ..simd import WIDTH, absolute, at_most, load, lowest_bit, max_of, maximum, splat, store
+from . import tile
+from .by_row import measure_waiting
+from .candidates import finish, offer, open_job, reset
+from .filtering import UNFILTERED, allows, may_allow, open_labels
+from .leaves import BOXES_ONLY, DOT, SUM_OF_SIZES, box_floor, open_index
+from .rounding import FLOAT32_ERROR, round_queries, unit_of
 from .tile import CHUNK, PANEL_ROWS, QUERIES
 
 _NO_HOME = -1  # for a query from which every row is equally far

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..contracts import UNDERFLOW
-from .jit import inlined
-from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at
-from .simd import WIDTH, load, max_of, maximum, splat, sum_of
+from ...contracts import UNDERFLOW
+from ..jit import inlined
+from ..pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at
+from ..simd import WIDTH, load, max_of, maximum, splat, sum_of
 
 # How leaves are screened. The last two work out every distance; BOXES_ONLY can still skip a leaf.
 GEOMETRIES = ("euclidean", "dot", "manhattan", "chebyshev", "boxes only", None)

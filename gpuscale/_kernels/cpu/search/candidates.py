@@ -14,12 +14,12 @@ import math
 
 import numpy as np
 
-from ..contracts import FEW_ROUNDINGS, NOBODY, float64_error
-from .formulas import measure, measures_singly, to_score
-from .jit import inlined, routine
-from .pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
-from .rows import gather_block, is_directional, open_matrix, prefetch_row, prepare
-from .simd import (
+from ...contracts import FEW_ROUNDINGS, NOBODY, float64_error
+from ..formulas import measure, measures_singly, to_score
+from ..jit import inlined, routine
+from ..pointers import FLOAT, FLOAT32S, FLOATS, INT, INTS, WORDS, Pointer, Record, Struct, at, prefetch
+from ..rows import gather_block, is_directional, open_matrix, prefetch_row, prepare
+from ..simd import (
     WIDTH,
     at_most,
     bit_count,
@@ -30,7 +30,7 @@ from .simd import (
     splat,
     store,
 )
-from .sorting import sort_pairs
+from ..sorting import sort_pairs
 
 # One thread's share of a search. A `slot` numbers a query within it.
 Job = Struct(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..._arrays.core import Array
-from ..contracts import Eligible
-from .jit import inlined, kernel
-from .pointers import INT, WORDS, Packed, Record, Struct
+from ...._arrays.core import Array
+from ...contracts import Eligible
+from ..jit import inlined, kernel
+from ..pointers import INT, WORDS, Packed, Record, Struct
 from .tree import Tree
 
 UNFILTERED, SAME, DIFFERENT = range(3)  # how the labels of a query and a row must compare
