@@ -16,7 +16,8 @@ def grouped(n, m, d, n_groups, are_clusters):
     groups, asked = rng.integers(n_groups, size=len(X)), rng.integers(n_groups, size=len(queries))
     n_groups = min(n_groups, len(X) // 50)
     groups, asked = groups % n_groups, asked % n_groups
-    centres = (4 * are_clusters * rng.standard_normal((n_groups, d))).astype(np.float32)
+    # Far enough apart for that, and near enough that a search with no filter still has to read every row.
+    centres = (min(4, 8 / d**0.5) * are_clusters * rng.standard_normal((n_groups, d))).astype(np.float32)
     return X + centres[groups], queries + centres[asked], groups, asked
 
 

@@ -50,9 +50,8 @@ def faiss_flat(X, k, metric):
 def scipy_tree(X, k, metric):
     from scipy.spatial import cKDTree
 
-    return partial(
-        cKDTree(X, balanced_tree=False, compact_nodes=False).query, k=k, p=POWERS[metric], workers=-1
-    )
+    tree = cKDTree(X, balanced_tree=False, compact_nodes=False)
+    return lambda queries: tree.query(queries, k, p=POWERS[metric], workers=-1 if len(queries) > 500 else 1)
 
 
 def pykdtree(X, k, metric):

@@ -136,8 +136,24 @@ def test_sentinel_values_leave_other_rows_their_precision(backend, metric):
         assert len(set(is_odd[tree.order[tree.start[leaf] : tree.stop[leaf]]])) == 1
 
 
-def test_a_quick_cosine_never_drops_a_neighbour(backend, bits):
-    # Multiples of one row tie but for rounding, so any of them may be the one that the estimate misjudges.
+def test_copies_of_a_few_rows_get_leaves_of_their_own(backend):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((6, 30))[rng.integers(6, size=4000)]
+    check_nearest(backend, X, X[:9] + 0.1, 10)
+    tree = screen.CpuScreen(X, Metric.named("euclidean"))._tree
+    assert tree.uniform[tree.left == 0].tolist() == [1] * 6
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_long_rows_are_measured_row_by_row(backend, metric, monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_BUCKETS", 100)  # so that several rows share each
+    for n_features, dtype, k in ((200, "float64", 40), (1030, "float32", 3)):
+        check_nearest(
+            backend, *oracle.make("ties", 700 if k == 3 else 2000, 66, n_features, dtype), k, metric
+        )
+
+
+def test_multiples_of_one_row_under_cosine(backend, bits):
     rng = np.random.default_rng(0)
     X = rng.standard_normal(64) * rng.uniform(1, 2, (2000, 1)) * 10.0 ** rng.choice([0, -170, 170], (2000, 1))
     queries = rng.standard_normal((20, 64))

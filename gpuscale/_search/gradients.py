@@ -186,8 +186,8 @@ class _Backward:
             factors = weights * xp.where(apart, self.metric.radial_slope(squares), 0.0)
             totals += xp.sum(factors, axis=2, keepdims=True) * near_a - factors @ near_b
             direct = direct & ~apart
-        cloud, row, column = xp.nonzero(direct)
-        if cloud.shape[0]:
+        if xp.any(direct):
+            cloud, row, column = xp.nonzero(direct)
             places, shape = cloud * a.shape[1] + row, (-1, self.width)
             self._add_pairs(
                 xp.reshape(totals, shape),

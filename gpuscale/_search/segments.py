@@ -21,7 +21,8 @@ from .sparse import index_over
 # Queries x rows x (features + 8) that exact distances get through in the time that one more search takes
 # to start, on the host and on an accelerator, and that the CPU kernel's screen does.
 _HOST_START, _DEVICE_START, _SCREEN_START = 3e5, 5e8, 5e7
-# The CPU kernel also keeps up with an index, however many the queries, up to either of these.
+# The CPU kernel also keeps up with an index, however many the queries, up to these values, or 8 times as
+# many in so few rows.
 _FEW_ROWS, _FEW_VALUES = 2048, 2**16
 _LARGEST_K = 512  # it ranks by counting, which is quadratic
 
@@ -80,7 +81,7 @@ def _kinds(X: Array, metric: Metric, segments: Segments, k: int, work: Array) ->
     small = fits & (work <= (_DEVICE_START if on_accelerator(X) else _HOST_START))
     screened = small
     if metric.name in SCREENED:
-        few = (n_rows <= _FEW_ROWS) | (n_rows * (n_features + 8) <= _FEW_VALUES)
+        few = n_rows * (n_features + 8) <= np.where(n_rows <= _FEW_ROWS, 8 * _FEW_VALUES, _FEW_VALUES)
         screened = fits & (few | (work <= _SCREEN_START))
     if screened.any() and dispatch.choose("nearest_in_segments", X, float(work[screened].sum())) == "cpu":
         return np.where(screened, 0, -1)

@@ -20,8 +20,7 @@ from .whitened import WhitenedIndex
 
 _BLOCK_BYTES = 64  # of the budget, for each value of a dense block: its copies, its index and its tiles
 _MOST_BLOCK_ROWS = 512  # more rows bring more columns, which every pair in the block pays for
-_FEW_NONZEROS = 1 / 50  # of the values: an inverted index is then faster than 8-bit products
-_WIDE, _LARGE = 256, 2**21  # features and values, below which a dense search is quick in any case
+_WIDE, _LARGE = 32, 2**21  # features and values, below which a dense search is quick in any case
 
 
 def index_over(X: Array | Csr, metric: Metric, largest: float, n_queries: int | None = None) -> Index:
@@ -38,10 +37,15 @@ def _dense_kind(X: Array, metric: Metric) -> type[Index]:
     return WhitenedIndex if metric.whitening else SweptIndex if sweep.suits(X, metric) else Index
 
 
+def _few_nonzeros(X: Array) -> float:
+    """The share up to which an inverted index beats 8-bit products, or most pairs share no column."""
+    return max(0.02, 0.4 / math.sqrt(X.shape[1]))
+
+
 def _seems_thin(X: Array, metric: Metric) -> bool:
     if not (isinstance(X, np.ndarray) and X.shape[1] >= _WIDE and X.size >= _LARGE):
         return False
-    return metric.name in sparse.FORMULAS and np.mean(X[:: -(-len(X) // 64)] != 0) <= _FEW_NONZEROS
+    return metric.name in sparse.FORMULAS and np.mean(X[:: -(-len(X) // 64)] != 0) <= _few_nonzeros(X)
 
 
 def in_form_of(rows: Storage, queries: Array | Csr) -> Array | Csr:
@@ -147,7 +151,7 @@ def _compressed(X: Array) -> Csr | None:
 
     def places_in(span: slice) -> Array | None:
         stored = X[span] != 0
-        is_thin = np.count_nonzero(stored) <= 3 * _FEW_NONZEROS * stored.size
+        is_thin = np.count_nonzero(stored) <= 3 * _few_nonzeros(X) * stored.size
         return np.flatnonzero(stored) + span.start * X.shape[1] if is_thin else None
 
     places = threads.each(places_in, spans(len(X), 2**19 // X.shape[1]))

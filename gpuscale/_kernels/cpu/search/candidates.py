@@ -88,6 +88,7 @@ Job = Struct(
     stack=INTS,
     scores=FLOAT32S,
     hits=INTS,
+    hands=FLOATS,
     query=FLOATS,
     spare=FLOATS,
     block=FLOATS,

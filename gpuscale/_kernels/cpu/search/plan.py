@@ -17,12 +17,13 @@ from ..simd import WIDTH, padded
 from .candidates import Job
 from .filtering import Arranged, labels_of
 from .projection import PLAIN, Projection
+from .scanning import HANDS
 from .tile import PANEL_ROWS, QUERIES
 from .traversal import find_homes
 from .tree import Tree
 
 _MOST_TRACKED = 32  # keeping k bounds sorted takes time in k
-_MOST_SLOTS = 512 // QUERIES * QUERIES
+_MOST_SLOTS = 1024 // QUERIES * QUERIES
 _CACHED = 2**23  # bytes of a job's slots
 # Queries x rows x features in one call of the kernel, by whether they are screened: a fraction of a second.
 _JOB_WORK = {True: 4e10, False: 1e10}
@@ -102,7 +103,7 @@ class Plan:
         cached = math.inf if self._n_buckets else _CACHED // slot_bytes  # sharing rows gains more
         most = int(
             min(
-                _MOST_SLOTS * (2 if self._stage.projection else 1),
+                _MOST_SLOTS // (2 if self._n_buckets and not self._stage.projection else 1),
                 max(fewest, min(_JOB_WORK[is_screened] // work, cached)),
                 budget(HOST) // (2 * workers * slot_bytes) or 1,
             )
@@ -186,6 +187,7 @@ class Plan:
             stack=6 * self._depth,
             scores=QUERIES * PANEL_ROWS,
             hits=QUERIES,
+            hands=QUERIES * HANDS,
             query=2 * widest,
             spare=WIDTH * widest,
             block=2 * WIDTH * widest,

@@ -21,6 +21,7 @@ REPEATS_FIRST = -2  # the copies of one row went to the left
 OUTLIERS_FIRST = -3  # the rows far from all the others went to the left
 
 _SAMPLE = 64
+_LONG_LEAF = 1024  # rows, among which copies of one would cost a query many exact distances
 _OUTLYING = 32  # times as far from the middle as a quarter of the rows are: 16 bits cannot span much more
 _CHUNK = 1024  # values of a column that are read at a time
 
@@ -28,6 +29,7 @@ _Level = Struct(
     "Level",
     rows=INT,
     leaf_size=INT,
+    sheds_outliers=INT,
     order=INTS,
     spill=INTS,
     starts=INTS,
@@ -67,16 +69,15 @@ def grow(rows: Packed, n_rows: int, n_features: int, leaf_size: int, sheds_outli
     nodes, levels = [], [0]
     while len(start):
         looks = len(levels) <= deepest
-        parents = np.flatnonzero(
-            (stop - start > (_SAMPLE if sheds_outliers and looks else leaf_size)) & ~uniform
-        )
+        inspects = looks and (sheds_outliers or leaf_size > _LONG_LEAF)  # what could pass for a leaf, too
+        parents = np.flatnonzero((stop - start > (_SAMPLE if inspects else leaf_size)) & ~uniform)
         left, feature, threshold = np.zeros_like(start), np.zeros_like(start), np.zeros(len(start))
         first, last = start[parents], stop[parents]
         middle = (first + last) // 2
         feature[parents] = BY_POSITION
         if len(parents) and looks:
             middle, feature[parents], threshold[parents] = _split(
-                rows, n_features, leaf_size, order, spill, first, last
+                rows, n_features, leaf_size, sheds_outliers, order, spill, first, last
             )
         divided = (first < middle) & (middle < last)
         uniform[parents[~divided]] = feature[parents[~divided]] == REPEATS_FIRST
@@ -91,7 +92,14 @@ def grow(rows: Packed, n_rows: int, n_features: int, leaf_size: int, sheds_outli
 
 
 def _split(
-    rows: Packed, n_features: int, leaf_size: int, order: Array, spill: Array, starts: Array, stops: Array
+    rows: Packed,
+    n_features: int,
+    leaf_size: int,
+    sheds_outliers: bool,
+    order: Array,
+    spill: Array,
+    starts: Array,
+    stops: Array,
 ) -> tuple[Array, Array, Array]:
     middles, features, thresholds = np.empty_like(starts), np.empty_like(starts), np.zeros(len(starts))
     width = padded(n_features)
@@ -107,6 +115,7 @@ def _split(
         level = _Level.pack(
             rows=rows,
             leaf_size=leaf_size,
+            sheds_outliers=sheds_outliers,
             order=order,
             spill=spill,
             starts=starts,
@@ -134,8 +143,8 @@ def _gap(a: Pointer, b: Pointer, count: int) -> float:
 
 
 @routine
-def _widest_feature(level: Record, X: Record, count: int) -> int:
-    """The sample's feature of most variance, or REPEATS_FIRST if half of the sample equals the pivot."""
+def _widest_feature(level: Record, X: Record, count: int, most_repeats: int) -> int:
+    """The sample's feature of most variance, or REPEATS_FIRST if so many of the sample equal the pivot."""
     read_row(X, level.picks[count // 2], level.pivot)
     for offset in range(0, X.padded, WIDTH):
         store(level.first, offset, splat(0.0))
@@ -148,7 +157,7 @@ def _widest_feature(level: Record, X: Record, count: int) -> int:
             deviation = load(level.row, offset) - load(level.pivot, offset)
             store(level.first, offset, load(level.first, offset) + deviation)
             store(level.second, offset, load(level.second, offset) + deviation * deviation)
-    if 2 * repeats >= count:
+    if repeats >= most_repeats:
         return REPEATS_FIRST
     widest, most = 0, -1.0
     for feature in range(X.features):
@@ -234,9 +243,15 @@ def _split_nodes(address: int, first: int, last: int) -> None:
         for pick in range(count):  # steps of the golden ratio cannot fall in with a period in the data
             level.picks[pick] = level.order[start + int((pick * 0.6180339887 + 0.3) % 1.0 * (stop - start))]
             prefetch_row(X, level.picks[pick])
-        if stop - start > level.leaf_size:
-            feature, threshold = _widest_feature(level, X, count), 0.0
-        else:
+        is_short = stop - start <= level.leaf_size
+        feature, threshold = (
+            _widest_feature(level, X, count, max(4, count // 8) if is_short else count // 2),
+            0.0,
+        )
+        if is_short and feature >= 0:
+            if not level.sheds_outliers:
+                level.middles[node], level.features[node] = stop, BY_POSITION
+                continue
             feature, threshold = OUTLIERS_FIRST, -_outlying_gap(level, X, count)
         if feature >= 0:
             read_column(X, feature, level.picks, count, level.values)
