@@ -88,6 +88,7 @@ def test_hard_data_at_each_width(backend, bits, kind):
 def test_8_bits_are_dropped_only_where_they_are_too_coarse(backend, stages):
     for kind, widths in (("normal", [8] * 7), ("shell", [8, 16, 8, 16, 16, 8, 16, 16, 16, 16])):
         X, queries = oracle.make(kind, 24_000, 20, 32)
+        X = X[:20_000]  # which leaves a shell with no row at its centre, where the queries are
         model, expected = gs.NearestNeighbors().fit(X), oracle.nearest(queries, X, 5)[1]
         stages.clear()
         for _ in range(7):
