@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import gpuscale as gs
+from gpuscale._kernels import policy
 from gpuscale._kernels.cpu import screen
 from gpuscale._kernels.cpu.search import plan, rounding, tile
 from gpuscale._kernels.metrics import Metric
@@ -25,13 +26,14 @@ def bits(request, monkeypatch):
 
 
 @pytest.fixture
-def stages(monkeypatch):
+def stages(backend, monkeypatch):
     """How each batch was screened, and the number of its queries."""
     used = []
+    policy.obtain(("screen", ()))  # whose first-use check searches too
 
-    def record(rows, metric, stage, queries, *rest):
+    def record(rows, metric, stage, queries, *rest, **named):
         used.append(("projected" if stage.projection else 8 if stage.allowance else 16, len(queries)))
-        return plan.Plan(rows, metric, stage, queries, *rest)
+        return plan.Plan(rows, metric, stage, queries, *rest, **named)
 
     monkeypatch.setattr(screen, "Plan", record)
     return used
