@@ -2,11 +2,14 @@
 
 import platform
 
+import numba
+import numpy as np
 import pytest
 from llvmlite import binding
 
 from gpuscale._kernels.cpu import jit
 from gpuscale._kernels.cpu.instructions import INSTRUCTION_SETS, best_for
+from gpuscale._kernels.cpu.search import tile
 from tests.processes import run
 
 # A processor that has no better set, and the instruction that its tile must come down to.
@@ -20,14 +23,6 @@ X86 = {
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="this is no x86 processor")
 SETS = [each for each in INSTRUCTION_SETS if each.name in X86]
 
-TILE = """
-import numba
-from gpuscale._kernels.cpu.search import tile
-signature = (numba.types.Tuple(tile.ARGUMENTS),)
-scan = numba.njit(signature, no_cpython_wrapper=True)(lambda arguments: tile.chunk(arguments))
-blocks = scan.inspect_asm(scan.signatures[0]).split(".LBB")
-print(tile.QUERIES, max(blocks, key=lambda block: block.count(INSTRUCTION)))
-"""
 SEARCHES = """
 import numpy as np, gpuscale as gs
 from gpuscale._kernels.cpu import jit
@@ -55,21 +50,27 @@ def settings_for(chosen):
     return {"NUMBA_CPU_NAME": X86[chosen.name][0], "NUMBA_CPU_FEATURES": features}
 
 
-def check_tile(instruction, **settings):
+def check_tile(instruction):
     """The inner loop has one product for each of its sums, and keeps those in registers."""
-    queries, loop = run(f"INSTRUCTION = {instruction!r}{TILE}", **settings).split(maxsplit=1)
-    assert loop.count(instruction) == 2 * int(queries)
-    assert "sp)" not in loop and "[sp" not in loop
+    signature = (numba.types.Tuple(tile.ARGUMENTS),)
+    scan = numba.njit(signature, no_cpython_wrapper=True)(lambda arguments: tile.chunk(arguments))
+    blocks = scan.inspect_asm(scan.signatures[0]).split("LBB")
+    loop = max(blocks, key=lambda block: block.count(instruction))
+    assert loop.count(instruction) == 2 * tile.QUERIES, loop
+    assert "sp)" not in loop and "[sp" not in loop, loop
 
 
 @on_x86
 @pytest.mark.parametrize("chosen", [each for each in SETS if each.byte_product], ids=lambda each: each.name)
 def test_each_x86_tile_compiles_to_its_instruction(chosen):
-    check_tile(X86[chosen.name][1], **settings_for(chosen))
+    code = (
+        f"from tests.test_instruction_sets import check_tile; check_tile({X86[chosen.name][1]!r}); print(1)"
+    )
+    assert run(code, **settings_for(chosen)) == "1\n"
 
 
 def test_the_arm_tile_compiles_to_its_instruction():
-    if jit.INSTRUCTIONS.name != "ARM dot product":
+    if not np._core._multiarray_umath.__cpu_features__.get("ASIMDDP"):
         pytest.skip("this processor has no sdot")
     check_tile("sdot\t")
 
@@ -86,4 +87,3 @@ def test_each_x86_set_gives_the_portable_answers(chosen):
 
 def test_a_feature_that_is_listed_as_absent_is_not_used():
     assert best_for(["+avx2", "-avxvnni", "-avx512bw", "+avx512vnni"]).name == "AVX2"
-    assert best_for(["+neon", "+dotprod"]).name == "ARM dot product"

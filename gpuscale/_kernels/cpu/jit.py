@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import llvmlite
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import njit, types
 from numba.core import compiler, serialize
 from numba.core.caching import NullCache
@@ -28,7 +28,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PROCESSOR = cpu_target.target_context.codegen().magic_tuple()  # LLVM's triple, model and features
 _FEATURES = _PROCESSOR[2].split(",")
 _IS_ARM = _PROCESSOR[0].startswith(("aarch64", "arm64"))
-INSTRUCTIONS = instructions.best_for(_FEATURES)
+_DOT_OF_BYTES = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @total(<16 x i8> %bytes) {
+  %wide = sext <16 x i8> %bytes to <16 x i32>
+  %squares = mul <16 x i32> %wide, %wide
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %squares)
+  ret i32 %sum
+}
+"""
+
+
+def _has_sdot() -> bool:
+    """On ARM, LLVM does not list the features that a model implies. But it uses them when it can."""
+    triple, model, features = _PROCESSOR
+    machine = binding.Target.from_triple(triple).create_target_machine(model, features)
+    return "sdot" in machine.emit_assembly(binding.parse_assembly(_DOT_OF_BYTES))
+
+
+INSTRUCTIONS = instructions.best_for(["+dotprod"] if _IS_ARM and _has_sdot() else _FEATURES)
 VECTOR_BYTES = INSTRUCTIONS.vector_bytes
 HAS_FLOAT16 = _IS_ARM or "+f16c" in _FEATURES
 # All that shapes machine code besides the source.
