@@ -6,6 +6,7 @@ from ...._arrays.core import Array
 from ...contracts import Eligible
 from ..jit import inlined, kernel
 from ..pointers import INT, WORDS, Packed, Record, Struct
+from ..simd import Lanes, absolute, if_less, splat
 from .tree import Tree
 
 UNFILTERED, SAME, DIFFERENT = range(3)  # how the labels of a query and a row must compare
@@ -64,6 +65,15 @@ def _arrange(
 @inlined
 def allows(labels: Record, label: int, query: int) -> bool:
     return (label >= 0) & ((label == labels.of_queries[query]) == (labels.match == SAME))
+
+
+@inlined
+def where_allowed(match: int, of_rows: Lanes, of_query: int, scores: Lanes) -> Lanes:
+    """The scores, with infinity for the rows that the query may not have."""
+    barred, apart = splat(np.inf), absolute(of_rows - splat(of_query))
+    if match == SAME:
+        return if_less(splat(0.0), apart, barred, scores)
+    return if_less(of_rows, splat(0.0), barred, if_less(splat(0.0), apart, scores, barred))
 
 
 @inlined

@@ -26,7 +26,7 @@ from ..simd import (
 )
 from . import tile
 from .candidates import offer
-from .filtering import UNFILTERED, allows, open_labels
+from .filtering import UNFILTERED, allows, open_labels, where_allowed
 from .leaves import BOXES_ONLY, DOT, SUM_OF_SIZES, box_floor
 from .rounding import FLOAT32_ERROR, round_queries, unit_of
 from .tile import CHUNK, PANEL_ROWS, QUERIES
@@ -36,6 +36,12 @@ _TERMS = 3 * WIDTH
 _PANEL_BITS = PANEL_ROWS.bit_length() - 1
 _HIT_WORDS = -(-QUERIES * PANEL_ROWS // 64)
 _CACHED_BYTES = 2**17  # of panels, which stay in the second-level cache while every query passes over them
+
+
+@inlined
+def _labels_by_place(job: Record, index: Record, leaf: int) -> Pointer:
+    """The labels of a leaf's rows, lined up with its panels."""
+    return at(open_labels(job.labels).in_order, index.start[leaf] - index.first_panel[leaf] * PANEL_ROWS)
 
 
 @routine
@@ -100,9 +106,10 @@ def _seed_ceilings(
     few hands, and each keeps its least upper bound. The k-th smallest of those has k rows under it.
     """
     unit, terms, hands = unit_of(index, leaf), at(job.terms, group * _TERMS + top), job.hands
+    match, labels = open_labels(job.labels).match, _labels_by_place(job, index, leaf)
     for cell in range(0, count * HANDS, WIDTH):
         store(hands, cell, splat(np.inf))
-    panel = _scan(job, index, job.lane_labels, height, group, top, index.first_panel[leaf], last)
+    panel = _scan(job, index, labels, height, group, top, index.first_panel[leaf], last)
     while panel < last:
         for row in range(0, PANEL_ROWS, WIDTH):
             place = panel * PANEL_ROWS + row
@@ -110,10 +117,13 @@ def _seed_ceilings(
             for lane in range(count):
                 width = (own - steps * splat(terms[WIDTH + lane])) * splat(2 * job.span)
                 cell = lane * HANDS + place % HANDS
-                store(
-                    hands, cell, minimum(load(job.scores, lane * PANEL_ROWS + row) + width, load(hands, cell))
-                )
-        panel = _scan(job, index, job.lane_labels, height, group, top, panel + 1, last)
+                uppers = load(job.scores, lane * PANEL_ROWS + row) + width
+                if match != UNFILTERED:
+                    uppers = where_allowed(
+                        match, load(labels, place), job.lane_labels[group * WIDTH + top + lane], uppers
+                    )
+                store(hands, cell, minimum(uppers, load(hands, cell)))
+        panel = _scan(job, index, labels, height, group, top, panel + 1, last)
     for lane in range(count):
         base, slack = job.bases[group * WIDTH + top + lane], job.slacks[group * WIDTH + top + lane]
         kth = unit * _kth_of_hands(at(hands, lane * HANDS), job.k)
@@ -150,7 +160,7 @@ def _screen_panels(
     unit, origin = unit_of(index, leaf), index.first_panel[leaf] * PANEL_ROWS
     per_unit, rows, terms = 1 / unit, at(index.order, index.start[leaf]), at(job.terms, group * _TERMS)
     bases, slacks = at(job.bases, group * WIDTH), at(job.slacks, group * WIDTH)
-    labels = at(open_labels(job.labels).in_order, index.start[leaf] - origin)  # lined up with the panels
+    labels = _labels_by_place(job, index, leaf)
     panel = _scan(job, index, labels, height, group, top, first, last)
     while panel < last:
         words = 0
@@ -180,8 +190,7 @@ def _screen_leaf(job: Record, index: Record, leaf: int, n_rows: int, active: Poi
     origin = index.first_panel[leaf]
     end = origin + (n_rows + PANEL_ROWS - 1) // PANEL_ROWS
     stride = max(1, _CACHED_BYTES // (4 * PANEL_ROWS * (index.n_words + 2)))
-    is_plain = open_labels(job.labels).match == UNFILTERED and not job.stretch
-    may_seed = is_plain and 0 < 4 * job.k <= 3 * HANDS and n_rows >= 2 * HANDS
+    may_seed = not job.stretch and 0 < 4 * job.k <= 3 * HANDS and n_rows >= 2 * HANDS
     seen = min(end, origin + max(256, _SEED_WORDS // index.n_words) // PANEL_ROWS)
     for first in range(origin, end, stride):
         for place in range(
