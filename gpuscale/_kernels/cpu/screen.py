@@ -134,8 +134,9 @@ class CpuScreen:
         yield self._fine
 
     def batch_limit(self, k: int) -> int:
-        projected = 2 * self.X.shape[1] if self._may_project or self._projected else 0
-        return max(1, budget(self.X) // (64 * k + 128 + projected))
+        # Queries that go on to another stage are copied, and so are those that are projected.
+        copies = 10 * self.X.shape[1] if self._first.allowance else 0
+        return max(1, budget(self.X) // (64 * k + 128 + copies))
 
     def nearest(self, queries: Array, k: int, effort: int, eligible: Eligible | None = None) -> Attempt:
         """The answer is always proven. Only an effort of 0 starts from guessed upper bounds."""
