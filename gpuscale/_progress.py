@@ -1,5 +1,6 @@
 """What a caller is told: progress bars for long calls, notices of other waits, and warnings."""
 
+import inspect
 import sys
 import time
 import traceback
@@ -21,7 +22,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blames the line that called gpuscale, however many of its own frames lie between."""
     is_ours = (
         frame.f_globals.get("__name__", "").startswith("gpuscale.")
-        for frame, _ in traceback.walk_stack(sys._getframe())
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
     )
     warnings.warn(message, category, stacklevel=1 + sum(takewhile(bool, is_ours)))
 
