@@ -16,6 +16,16 @@ on_numpy = pytest.mark.backends(keep=lambda backend: backend.name in ("numpy", "
 each_kernel = pytest.mark.backends(keep=lambda backend: backend.name in ("numpy", "numpy-cpu", "cupy-cuda"))
 
 
+@pytest.fixture(autouse=True)
+def scikit_learn_fits_as_in_1_9(monkeypatch):
+    """From 1.10 on it draws its sample with replacement, and does not interpolate between values."""
+    from sklearn.preprocessing import _data
+
+    resample, percentile = _data.resample, np.nanpercentile
+    monkeypatch.setattr(_data, "resample", lambda X, replace, **rest: resample(X, replace=False, **rest))
+    monkeypatch.setattr(np, "nanpercentile", lambda *given, method=None, **rest: percentile(*given, **rest))
+
+
 def table(n_rows, seed=0):
     """Smooth, tied, mostly zero and constant columns, two of them with gaps."""
     rng = np.random.default_rng(seed)
